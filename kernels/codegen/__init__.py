@@ -1,0 +1,23 @@
+"""What loops write their compiled form with. It makes LLVM IR as text, and imports no compiler."""
+
+from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
+from microinterp.kernels.codegen.function import Function
+from microinterp.kernels.codegen.pointer import Pointer, Variable
+from microinterp.kernels.codegen.primitives import lookup, require
+from microinterp.kernels.codegen.target import Target
+from microinterp.kernels.codegen.value import Operand, Value, concatenate
+
+__all__ = [
+    "Function",
+    "Operand",
+    "Pointer",
+    "Target",
+    "Value",
+    "Variable",
+    "concatenate",
+    "fma",
+    "fold",
+    "lookup",
+    "overloaded",
+    "require",
+]

@@ -1,0 +1,80 @@
+"""The roundings of quantised arithmetic, as formulas for both engines.
+
+docs/numerics.md derives them and says which operator uses which.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from microinterp.kernels.codegen import Operand
+from microinterp.schema import ConfigureError
+
+
+class Multiplier(NamedTuple):
+    """A real factor as `mantissa * 2**(exponent - 31)`. The fields may be arrays or values."""
+
+    mantissa: Operand
+    exponent: Operand
+
+    @classmethod
+    def of(cls, real: ArrayLike) -> "Multiplier":
+        """The nearest multiplier. One factor gives Python integers, and many give int64 arrays."""
+        factors = np.asarray(real, np.float64)
+        if not np.all(np.abs(factors) < 2.0**30):
+            raise ConfigureError(
+                f"the scales give a factor of {np.abs(factors).max()}; 2^30 is most"
+            )
+        fraction, exponent = np.frexp(factors)
+        mantissa = round_away(fraction * 2.0**31).astype(np.int64)
+        carries, vanishes = mantissa == 1 << 31, exponent < -31
+        mantissa = np.where(vanishes, 0, mantissa >> carries)
+        exponent = np.where(vanishes, 0, exponent + carries).astype(np.int64)
+        return cls(mantissa, exponent) if factors.ndim else cls(int(mantissa), int(exponent))
+
+
+def round_away(x: Operand) -> Operand:
+    """The nearest whole float, ties away from zero."""
+    # Adding a full half would round the float just below 0.5 up to 1.
+    almost_half = np.nextafter(x.dtype.type(0.5), x.dtype.type(0))
+    return np.trunc(x + np.copysign(almost_half, x))
+
+
+def saturate(x: Operand, dtype: DTypeLike) -> Operand:
+    """Integers, clamped to a narrower type and converted."""
+    limits = np.iinfo(np.dtype(dtype))
+    return clamp(x, limits.min, limits.max).astype(dtype)
+
+
+def clamp(x: Operand, low: Operand, high: Operand) -> Operand:
+    return np.minimum(high, np.maximum(low, x))
+
+
+def high_product(a: Operand, b: Operand) -> Operand:
+    """a * b / 2^31 of int32 values, ties upward, as int64."""
+    return (a.astype(np.int64) * b + (1 << 30)) >> 31
+
+
+def shift_away(x: Operand, bits: Operand) -> Operand:
+    """x / 2^bits, ties away from zero."""
+    mask = (1 << bits) - 1
+    return (x >> bits) + ((x & mask) > (mask >> 1) + (x < 0).astype(x.dtype)).astype(x.dtype)
+
+
+def scale_double(x: Operand, multiplier: Multiplier) -> Operand:
+    """x * multiplier as int32, rounded twice: after the mantissa, and after the shift."""
+    mantissa, exponent = multiplier
+    left = exponent * (exponent > 0)
+    if not isinstance(left, int) or left:
+        x = saturate(x.astype(np.int64) << left, np.int32)
+    right = left - exponent
+    high = high_product(x, mantissa).astype(np.int32)
+    return shift_away(high, right if isinstance(right, int) else right.astype(np.int32))
+
+
+def scale_short(x: Operand, multiplier: Multiplier) -> Operand:
+    """x * multiplier as int64, for sums of up to 48 bits: the mantissa is cut to 16 bits."""
+    mantissa, exponent = multiplier
+    short, shift = np.minimum((mantissa + (1 << 15)) >> 16, 32767), 15 - exponent
+    return (x.astype(np.int64) * short + (1 << (shift - 1))) >> shift

@@ -1,0 +1,111 @@
+"""The unit of work that both engines run."""
+
+import copy
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any, Protocol, Self
+
+import numpy as np
+
+from microinterp.kernels.codegen import Function
+from microinterp.kernels.loops.view import View
+from microinterp.memory import Tensor
+from microinterp.schema import ConfigureError, ExecutionError
+
+
+class Loop:
+    """Work over views, in two forms: `run` for NumPy, and `emit` for compiled code.
+
+    Passes may move a view to another tensor or offset, so a loop keeps its operands in `inputs`
+    and `outputs` alone. A view that is read and written stands in both.
+    """
+
+    compiles = True
+    """False for a loop with no compiled form, which runs in NumPy between compiled stretches."""
+
+    bodies: tuple[Sequence["Loop"], ...] = ()
+    """The sequences that a control-flow loop runs. It emits each member with `code.call`."""
+
+    origin = ""
+    """The operator that this loop serves, for messages."""
+
+    macs = 0
+    """The multiply-accumulates of one run."""
+
+    def __init__(self, inputs: Iterable[Tensor | View], outputs: Iterable[Tensor | View]) -> None:
+        self.inputs = tuple(map(View.of, inputs))
+        self.outputs = tuple(map(View.of, outputs))
+        # Compiled code checks no bounds, so this is the last guard against a wrong shape rule.
+        for view in self.views:
+            span = view.span
+            if span.start < 0 or span.stop > view.tensor.nbytes or min(view.shape, default=0) < 0:
+                raise ConfigureError(f"a view of shape {list(view.shape)} leaves {view.tensor}")
+
+    @property
+    def views(self) -> tuple[View, ...]:
+        return self.inputs + self.outputs
+
+    def with_views(self, change: Callable[[View], View]) -> Self:
+        """A copy in which each view is replaced by one of the same shape and strides."""
+        twin = copy.copy(self)
+        twin.inputs = tuple(map(change, self.inputs))
+        twin.outputs = tuple(map(change, self.outputs))
+        twin.bodies = tuple([loop.with_views(change) for loop in body] for body in self.bodies)
+        return twin
+
+    def in_place(self) -> Iterable[tuple[View, View]]:
+        """The (output, input) pairs that may start at the same address, in both forms."""
+        return ()
+
+    def run(self, *arrays: Any) -> None:
+        """Do the work in NumPy, given an array for each input and then for each output."""
+        raise NotImplementedError
+
+    def bind(self) -> Callable[[], None]:
+        """`run`, tied to the memory that the tensors have now."""
+        return partial(self.run, *(view.array() for view in self.views))
+
+    def emit(self, code: Function) -> None:
+        """Write the same work as native code, specialised to these shapes and `code.target`."""
+        raise NotImplementedError
+
+
+def walk(loops: Iterable[Loop]) -> Iterator[Loop]:
+    """Each loop, followed by those nested in it."""
+    for loop in loops:
+        yield loop
+        for body in loop.bodies:
+            yield from walk(body)
+
+
+class Engine(Protocol):
+    """Turns loops into something to call."""
+
+    def prepare(self, loops: Sequence[Loop], identity: str | None = None) -> Callable[[], None]:
+        """Return a function that runs `loops` on the memory that their tensors have now.
+
+        `identity` stands for everything that determines the loops, their constants and their
+        placement. Given one, an engine may reuse earlier work without reading the loops.
+        """
+
+
+class NumpyEngine:
+    """Runs each loop's NumPy form. It starts at once and needs no compiler."""
+
+    def prepare(self, loops: Sequence[Loop], identity: str | None = None) -> Callable[[], None]:
+        steps = [(loop.bind(), loop.origin) for loop in loops]
+
+        @np.errstate(all="ignore")
+        def run() -> None:
+            for step, origin in steps:
+                try:
+                    step()
+                except ExecutionError as error:
+                    raise located(error, origin) from None
+
+        return run
+
+
+def located(error: ExecutionError, origin: str) -> ExecutionError:
+    """The error, with the operator that raised it named first."""
+    return ExecutionError(f"{origin}: {error}") if origin else error

@@ -1,0 +1,156 @@
+"""A strided window on a tensor: the operand of every loop."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from microinterp.memory import Tensor
+from microinterp.schema import Array, ConfigureError, DType, Shape
+
+
+def dense_strides(shape: Sequence[int]) -> Shape:
+    """The strides, in elements, of a row-major array."""
+    strides, step = [], 1
+    for extent in reversed(shape):
+        strides.append(step)
+        step *= extent
+    return tuple(reversed(strides))
+
+
+class View(NamedTuple):
+    """Elements of `tensor`, addressed as in NumPy. Strides and offset count `dtype` elements."""
+
+    tensor: Tensor
+    dtype: DType
+    shape: Shape
+    strides: Shape
+    offset: int = 0
+
+    @classmethod
+    def of(cls, source: "Tensor | View") -> "View":
+        """The whole of a tensor, in its present shape."""
+        if isinstance(source, View):
+            return source
+        return cls(source, source.dtype, source.shape, dense_strides(source.shape))
+
+    @classmethod
+    def constant(cls, values: ArrayLike, dtype: DTypeLike | None = None) -> "View":
+        return cls.of(Tensor.constant(np.asarray(values, dtype)))
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def is_constant(self) -> bool:
+        return self.tensor.is_constant
+
+    @property
+    def is_dense(self) -> bool:
+        """Whether the elements lie in row-major order with no gaps."""
+        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
+        return all(extent == 1 or stride == dense for extent, stride, dense in steps)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether this is every byte of the tensor, in order."""
+        return self.is_dense and self.size * self.dtype.itemsize == self.tensor.nbytes
+
+    @property
+    def span(self) -> range:
+        """The bytes of the tensor from the first that the view touches to the last."""
+        if not self.size:
+            return range(0)
+        low = high = self.offset
+        for extent, stride in zip(self.shape, self.strides, strict=True):
+            reach = (extent - 1) * stride
+            low, high = low + min(reach, 0), high + max(reach, 0)
+        return range(low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize)
+
+    def array(self) -> Array:
+        """These elements as an array over the tensor's memory."""
+        if not self.size:
+            return np.empty(self.shape, self.dtype)
+        width = self.dtype.itemsize
+        strides = [stride * width for stride in self.strides]
+        return np.ndarray(self.shape, self.dtype, self.tensor.data, self.offset * width, strides)
+
+    def narrow(self, axis: int, start: int, count: int, step: int = 1) -> "View":
+        """`count` indices along an axis, from `start`, `step` apart."""
+        shape, strides = list(self.shape), list(self.strides)
+        shape[axis], strides[axis] = count, strides[axis] * step
+        offset = self.offset + start * self.strides[axis]
+        return View(self.tensor, self.dtype, tuple(shape), tuple(strides), offset)
+
+    def select(self, axis: int, index: int) -> "View":
+        """One index along an axis, which is dropped."""
+        shape, strides = list(self.shape), list(self.strides)
+        del shape[axis], strides[axis]
+        offset = self.offset + index * self.strides[axis]
+        return View(self.tensor, self.dtype, tuple(shape), tuple(strides), offset)
+
+    def transpose(self, order: Sequence[int]) -> "View":
+        return self._replace(
+            shape=tuple(self.shape[axis] for axis in order),
+            strides=tuple(self.strides[axis] for axis in order),
+        )
+
+    def broadcast_to(self, shape: Sequence[int]) -> "View":
+        added = len(shape) - len(self.shape)
+        if added < 0 or any(
+            n not in (1, m) for n, m in zip(self.shape, shape[added:], strict=True)
+        ):
+            raise ConfigureError(f"shape {list(self.shape)} does not broadcast to {list(shape)}")
+        kept = (0 if n == 1 else step for n, step in zip(self.shape, self.strides, strict=True))
+        return self._replace(shape=tuple(shape), strides=(0,) * added + tuple(kept))
+
+    def try_reshape(self, shape: Sequence[int]) -> "View | None":
+        """The same elements in another shape of equal size, or None where strides cannot do it."""
+        if not self.size:
+            return self._replace(shape=tuple(shape), strides=dense_strides(shape))
+        (merged,) = collapse(self)
+        runs = list(zip(merged.shape, merged.strides, strict=True))
+        strides, left, step = [], 1, 1
+        for extent in reversed(shape):
+            if left == 1 and extent > 1:
+                left, step = runs.pop()
+            if left % extent:
+                return None
+            strides.append(step)
+            left, step = left // extent, step * extent
+        return self._replace(shape=tuple(shape), strides=tuple(reversed(strides)))
+
+    def reshape(self, *shape: int) -> "View":
+        view = self.try_reshape(shape) if math.prod(shape) == self.size else None
+        if view is None:
+            raise ConfigureError(f"cannot view {self.tensor} in shape {list(shape)}")
+        return view
+
+    def reinterpret(self, dtype: DTypeLike) -> "View":
+        """The bytes of a dense view as a flat run of another type."""
+        new, old = np.dtype(dtype), self.dtype.itemsize
+        count, offset = self.size * old // new.itemsize, self.offset * old // new.itemsize
+        return View(self.tensor, new, (count,), (1,), offset)
+
+
+def collapse(*views: View) -> tuple[View, ...]:
+    """Views of one shape, with unit axes dropped and neighbouring axes merged where all allow."""
+    shape: list[int] = []
+    columns: list[list[int]] = []
+    for axis, extent in enumerate(views[0].shape):
+        if extent == 1:
+            continue
+        column = [view.strides[axis] for view in views]
+        if columns and columns[-1] == [stride * extent for stride in column]:
+            shape[-1] *= extent
+            columns[-1] = column
+        else:
+            shape.append(extent)
+            columns.append(column)
+    return tuple(
+        View(view.tensor, view.dtype, tuple(shape), tuple(c[i] for c in columns), view.offset)
+        for i, view in enumerate(views)
+    )

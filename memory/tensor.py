@@ -1,0 +1,110 @@
+"""A tensor: its type, shape and quantisation, and the bytes that a memory manager gives it."""
+
+import math
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from microinterp.schema import Array, ConfigureError, DType, ExecutionError, Quantization, Shape
+
+
+class Tensor:
+    """An operand of a kernel. Tensors are equal only to themselves.
+
+    A constant's values are fixed before `configure()`, so kernels may pack or fold them.
+    A variable keeps its values from one inference to the next.
+    """
+
+    def __init__(
+        self,
+        dtype: DTypeLike,
+        shape: Iterable[int] = (),
+        quantization: Quantization | None = None,
+        *,
+        name: str = "",
+        is_variable: bool = False,
+    ) -> None:
+        self.dtype: DType = np.dtype(dtype)
+        self.shape: Shape = tuple(map(int, shape))
+        self.quantization = quantization
+        self.name = name
+        self.is_variable = is_variable
+        self.is_constant = False
+        self.block: Array | None = None
+        """The bytes that hold this tensor from `offset` on, perhaps among others."""
+        self.offset = 0
+
+    @classmethod
+    def holding(
+        cls, values: ArrayLike, quantization: Quantization | None = None, *, name: str = ""
+    ) -> Self:
+        """A tensor that owns a copy of `values`, which may change between executions."""
+        array = np.array(values, order="C")
+        tensor = cls(array.dtype, array.shape, quantization, name=name)
+        tensor.place(array.reshape(-1).view(np.uint8))
+        return tensor
+
+    @classmethod
+    def constant(
+        cls, values: ArrayLike, quantization: Quantization | None = None, *, name: str = ""
+    ) -> Self:
+        """A tensor whose values never change."""
+        array = np.asarray(values)
+        tensor = cls(array.dtype, array.shape, quantization, name=name)
+        tensor.place(np.require(array.reshape(-1), requirements="CA").view(np.uint8))
+        tensor.is_constant = True
+        return tensor
+
+    def place(self, block: Array | None, offset: int = 0) -> None:
+        """Keep the values at `offset` in a flat array of bytes; None takes the memory away."""
+        self.block, self.offset = block, offset
+
+    @property
+    def data(self) -> Array:
+        """The values, as an array over the tensor's own memory."""
+        if self.block is None:
+            raise ExecutionError(f"tensor {self.name!r} has no memory; allocate it first")
+        if self.offset + self.nbytes > self.block.size:
+            raise ExecutionError(f"tensor {self.name!r} has outgrown its memory; allocate it again")
+        return np.ndarray(self.shape, self.dtype, self.block, self.offset)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def is_quantized(self) -> bool:
+        return self.quantization is not None and self.dtype.kind in "iu"
+
+    @property
+    def scale(self) -> float:
+        """The one scale of a quantised tensor: a float32 value, widened."""
+        if self.quantization is None:
+            raise ConfigureError(f"tensor {self.name!r} is {self.dtype} and needs a scale")
+        if self.quantization.per_channel:
+            count = len(self.quantization.scales)
+            raise ConfigureError(f"tensor {self.name!r} needs one scale but has {count}")
+        scale = float(self.quantization.scales[0])
+        if not 0 < scale < math.inf:
+            raise ConfigureError(f"tensor {self.name!r} needs a positive scale but has {scale}")
+        return scale
+
+    @property
+    def zero_point(self) -> int:
+        """The stored value that stands for zero."""
+        if self.quantization is None or not self.is_quantized:
+            return 0
+        return int(self.quantization.zero_points[0])
+
+    def __repr__(self) -> str:
+        return f"{self.name!r} ({self.dtype} {list(self.shape)})"

@@ -1,0 +1,1 @@
+"""An exact, fast interpreter for .tflite models."""

@@ -1,0 +1,97 @@
+"""Immutable records of what a model file holds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+ABSENT = -1
+"""The tensor index of an optional operand that is left out."""
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero point), for a whole tensor or each index along `axis`."""
+
+    scales: NDArray[np.float32]
+    zero_points: NDArray[np.int64]
+    axis: int = 0
+
+    @classmethod
+    def of(cls, scale: ArrayLike, zero_point: ArrayLike = 0, axis: int = 0) -> Self:
+        """Build from one scale, or from one for each channel."""
+        scales = np.array(scale, np.float32, ndmin=1)
+        return cls(scales, np.broadcast_to(zero_point, scales.shape).astype(np.int64), axis)
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+
+@dataclass(frozen=True, eq=False)
+class TensorInfo:
+    """A tensor as the file declares it.
+
+    `data` is dense, read-only and shaped: sparse weights are expanded, and int4 is held as int8.
+    `stored_type` names a type that has no NumPy twin: "INT4", "STRING", "RESOURCE" or "VARIANT".
+    """
+
+    name: str
+    dtype: DType
+    shape: Shape
+    quantization: Quantization | None = None
+    data: Array | None = None
+    is_variable: bool = False
+    shape_signature: Shape | None = None
+    stored_type: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """One step of a subgraph.
+
+    `name` is the builtin's name, or the custom code. `options` has the schema's fields in snake
+    case, enums as their names ("SAME", "RELU6"), and `fused_activation_function` shortened to
+    `activation`. A custom operator's FlexBuffer map is decoded into it too.
+    """
+
+    name: str
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    options: Mapping[str, Any] = field(default_factory=dict)
+    intermediates: tuple[int, ...] = ()
+    custom_options: bytes = b""
+    version: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Subgraph:
+    tensors: tuple[TensorInfo, ...]
+    operators: tuple[Operator, ...]
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    name: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Signature:
+    """A named entry point: a subgraph, and names for its input and output tensors."""
+
+    key: str
+    subgraph: int
+    inputs: Mapping[str, int]
+    outputs: Mapping[str, int]
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    subgraphs: tuple[Subgraph, ...]
+    signatures: tuple[Signature, ...] = ()
+    metadata: Mapping[str, bytes] = field(default_factory=dict)
+    description: str = ""
