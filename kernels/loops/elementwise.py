@@ -57,17 +57,6 @@ class Map(Loop):
                     store_strided(row, start, step, code.value(result, row.dtype, lanes))
 
 
-def identity(x: Operand) -> Operand:
-    return x
-
-
-class Copy(Map):
-    """A strided copy, which broadcasts its source."""
-
-    def __init__(self, source: Tensor | View, target: Tensor | View) -> None:
-        super().__init__(identity, [source], target)
-
-
 def nest(
     code: Function, extents: Sequence[int], views: Sequence[View], starts: Sequence[Pointer]
 ) -> Iterator[Sequence[Pointer]]:

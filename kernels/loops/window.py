@@ -1,0 +1,55 @@
+"""How a window slides along one axis, for convolutions and pools."""
+
+from typing import NamedTuple
+
+from microinterp.schema import ConfigureError
+
+MAX_STEP = 1 << 15
+"""The largest stride or dilation; the peers hold both in 16 bits."""
+
+
+class Slide(NamedTuple):
+    """Output `o` reads input `o * stride + tap * dilation - before`, for each of `taps`."""
+
+    size: int
+    taps: int
+    stride: int
+    dilation: int
+    before: int
+    outputs: int
+
+    @classmethod
+    def of(cls, size: int, taps: int, stride: int, dilation: int, padding: str) -> "Slide":
+        """The slide over `size` inputs under "SAME" or "VALID" padding."""
+        if padding not in ("SAME", "VALID"):
+            raise ConfigureError(f"padding {padding} is neither SAME nor VALID")
+        if taps < 1 or not (0 < stride < MAX_STEP and 0 < dilation < MAX_STEP):
+            raise ConfigureError(
+                f"window {taps}, stride {stride} and dilation {dilation} must be positive, "
+                f"and the last two below {MAX_STEP}"
+            )
+        reach = (taps - 1) * dilation + 1
+        outputs = -(-size // stride) if padding == "SAME" else max((size - reach) // stride + 1, 0)
+        before = max((outputs - 1) * stride + reach - size, 0) // 2
+        return cls(size, taps, stride, dilation, before, outputs)
+
+    @property
+    def reach(self) -> int:
+        """The inputs from a window's first tap to its last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    def extent(self, outputs: int | None = None) -> int:
+        """The inputs, padding included, that a run of outputs covers; by default all of them."""
+        return ((self.outputs if outputs is None else outputs) - 1) * self.stride + self.reach
+
+    @property
+    def is_padded(self) -> bool:
+        return self.before != 0 or self.extent() > self.size
+
+    def inside(self, tap: int) -> range:
+        """The outputs for which this tap falls on the input and not on padding."""
+        shift = tap * self.dilation - self.before
+        first = min(max(-(shift // self.stride), 0), self.outputs)
+        return range(
+            first, max(min((self.size - 1 - shift) // self.stride + 1, self.outputs), first)
+        )
