@@ -1,0 +1,35 @@
+"""The `microinterp` command: one module a command, each a thin shell over a Python function.
+
+A command imports its function when it is called, so that no command pays for another's libraries.
+"""
+
+import sys
+from collections.abc import Callable, Sequence
+
+import typer
+
+from microinterp.cli.console import complain
+from microinterp.schema import Error
+
+COMMANDS: tuple[Callable[..., None], ...] = ()
+
+app = typer.Typer(
+    help="Run, inspect, compare, time and export .tflite models.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+for command in COMMANDS:
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run a command and exit: 0 on success, 1 where a check fails, 2 on an error."""
+    try:
+        app(arguments, prog_name="microinterp")
+    except Error as error:
+        complain(str(error))
+        sys.exit(2)
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)

@@ -1,0 +1,100 @@
+"""All that the commands print. Text goes out as text: no markup, and no terminal escapes."""
+
+import dataclasses
+import json
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+UNLIMITED_WIDTH = 100_000
+
+
+def console(stderr: bool = False) -> Console:
+    screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not screen.is_terminal:
+        screen.width = UNLIMITED_WIDTH
+    return screen
+
+
+def printable(text: object) -> str:
+    """One line, with control characters spelled out, since names come from untrusted files."""
+    line = str(text)
+    if line.isprintable():
+        return line
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+
+
+def say(text: object = "", style: str | None = None) -> None:
+    """Print one line of a result."""
+    console().print(printable(text), style=style, soft_wrap=True)
+
+
+def complain(message: str) -> None:
+    """Print an error, which may have several lines."""
+    lines = map(printable, f"error: {message}".split("\n"))
+    console(stderr=True).print("\n".join(lines), style="red", soft_wrap=True)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a table. A heading that starts with ">" aligns its column to the right."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for heading in headings:
+        if heading.startswith(">"):
+            table.add_column(heading[1:], justify="right", no_wrap=True)
+        else:
+            table.add_column(heading, overflow="fold")
+    for row in rows:
+        table.add_row(*map(printable, row))
+    console().print(table)
+
+
+def print_json(value: object) -> None:
+    """Print dataclasses, named tuples, arrays and plain data as strict JSON."""
+    print(json.dumps(_plain(value), indent=2))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, float):
+        return value if math.isfinite(value) else str(value)
+    if isinstance(value, str | int | None):
+        return value
+    if isinstance(value, np.ndarray | np.generic):
+        return _plain(value.tolist())
+    if dataclasses.is_dataclass(value):
+        shown = (field.name for field in dataclasses.fields(value) if field.repr)
+        return {name: _plain(getattr(value, name)) for name in shown}
+    if hasattr(value, "_asdict"):
+        return _plain(value._asdict())
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    return str(value)
+
+
+@contextmanager
+def progress(description: str) -> Iterator[Callable[[int, int], None]]:
+    """A callback of (done, total), which draws a bar on a terminal while work remains."""
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+
+    screen = console(stderr=True)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
+    bar = Progress(*columns, console=screen, transient=True, auto_refresh=False)
+    task = bar.add_task(printable(description))
+
+    def report(done: int, total: int) -> None:
+        if screen.is_terminal:
+            bar.update(task, completed=done, total=total, refresh=True)
+            (bar.start if done < total else bar.stop)()
+
+    try:
+        yield report
+    finally:
+        if bar.live.is_started:
+            bar.stop()
