@@ -1,6 +1,7 @@
 """What loops write their compiled form with. It makes LLVM IR as text, and imports no compiler."""
 
 from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
+from microinterp.kernels.codegen.elementary import erfc, logistic, polynomial
 from microinterp.kernels.codegen.function import Function
 from microinterp.kernels.codegen.pointer import Pointer, Variable
 from microinterp.kernels.codegen.primitives import lookup, require
@@ -15,9 +16,12 @@ __all__ = [
     "Value",
     "Variable",
     "concatenate",
+    "erfc",
     "fma",
     "fold",
+    "logistic",
     "lookup",
     "overloaded",
+    "polynomial",
     "require",
 ]

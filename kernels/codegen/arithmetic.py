@@ -1,7 +1,7 @@
 """NumPy's elementwise functions on values in generated code.
 
 Integers wrap. Unlike in NumPy, a shift count must be less than the type's width, and `maximum`
-and `minimum` give their second operand where either is NaN.
+and `minimum`, `fmax` and `fmin` give their second operand where either is NaN.
 """
 
 from collections.abc import Callable
@@ -88,8 +88,8 @@ def _extreme(beats: Callable[[Any, Any], Any], *operands: Operand) -> Operand:
     return _where(beats(a, b), a, b)
 
 
-LOWERINGS[np.maximum] = partial(_extreme, np.greater)
-LOWERINGS[np.minimum] = partial(_extreme, np.less)
+LOWERINGS[np.maximum] = LOWERINGS[np.fmax] = partial(_extreme, np.greater)
+LOWERINGS[np.minimum] = LOWERINGS[np.fmin] = partial(_extreme, np.less)
 
 
 @lowers(np.clip)

@@ -1,0 +1,142 @@
+"""Elementary functions on values in generated code.
+
+The common ones are float32 polynomials that fill a vector and stay within 3 ulp. The rare ones,
+and all of float64, call the C library once a lane.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
+from microinterp.kernels.codegen.value import LOWERINGS, Operand, Value, lowers
+
+# The first part has trailing zeros, so that its product with an exponent is exact.
+_LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.428606765330187e-06
+
+# Adding this leaves a small float's nearest integer in the low bits of the sum.
+_ROUNDER = 1.5 * 2**23
+
+# Minimax fits, highest power first.
+_EXP = (1.3933641e-3, 8.3632003e-3, 4.1666465e-2, 1.6666576e-1, 0.5)  # (e^r - 1 - r) / r^2
+_LOG = (0.24279079, 0.28498787, 0.40000972, 0.66666663)  # (2 atanh(s) - 2s) / s^3, in s^2
+_SIN = (2.6083160e-6, -1.9810691e-4, 8.3330786e-3, -1.6666660e-1)  # (sin r - r) / r^3, in r^2
+_ERFC = (  # log(erfc(z) / t) + z^2, in t = 2 / (2 + z)
+    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
+    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
+)
+
+
+def polynomial(x: Operand, coefficients: Sequence[float]) -> Operand:
+    """Horner's rule, with the highest power's coefficient first."""
+    total, *others = coefficients
+    for coefficient in others:
+        total = fma(x, total, coefficient)
+    return total
+
+
+def logistic(x: Operand) -> Operand:
+    """1 / (1 + e^-x), of an array or a value."""
+    return 1 / (1 + np.exp(-x))
+
+
+def erfc(x: Operand) -> Operand:
+    """1 - erf(x) to float32's precision, of an array or a value."""
+    t = 2 / (2 + abs(x))
+    tail = t * np.exp(polynomial(t, _ERFC) - x * x)
+    return np.where(x < 0, 2 - tail, tail)
+
+
+def _in_float32(function: np.ufunc) -> Callable[[Callable[[Value], Operand]], None]:
+    """Declare the float32 form of a NumPy function. It serves float16 too."""
+
+    def declare(formula: Callable[[Value], Operand]) -> None:
+        @lowers(function)
+        def lowering(x: Value) -> Operand:
+            if x.dtype == np.float64:
+                return _from_library(function.__name__, x)
+            return formula(x.astype(np.float32)).astype(x.dtype)
+
+    return declare
+
+
+def _from_library(name: str, x: Value) -> Operand:
+    name += "f" if x.dtype == np.float32 else ""
+    return np.concatenate([x.code.intrinsic(name, x[0], x[lane]) for lane in range(x.lanes)])
+
+
+LOWERINGS[np.power] = partial(overloaded, "pow")
+LOWERINGS[np.arctan2] = partial(overloaded, "atan2")
+
+
+def _split_exponential(x: Operand) -> tuple[Operand, Operand]:
+    """The integer n and the float f for which e^x = 2^n * (1 + f)."""
+    shifted = fma(x, 1 / math.log(2), _ROUNDER)
+    n = shifted - _ROUNDER
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
+    whole = shifted.view(np.int32) - np.float32(_ROUNDER).view(np.int32)
+    return whole, fma(r * r, polynomial(r, _EXP), r)
+
+
+def _power_of_two(n: Operand) -> Operand:
+    return ((n + 127) << 23).view(np.float32)
+
+
+@_in_float32(np.exp)
+def _exp(x: Value) -> Operand:
+    n, f = _split_exponential(np.clip(x, -104.0, 89.0))
+    # In two steps, since 2^n alone may lie outside the normal floats.
+    half = _power_of_two(n >> 1)
+    return fma(f, half, half) * _power_of_two(n - (n >> 1))
+
+
+@_in_float32(np.expm1)
+def _expm1(x: Value) -> Operand:
+    n, f = _split_exponential(np.clip(x, -18.0, 89.0))
+    half = _power_of_two(n - 1)
+    return np.where(abs(x) < 2.0**-25, x, 2 * fma(f, half, half - 0.5))
+
+
+@_in_float32(np.tanh)
+def _tanh(x: Value) -> Operand:
+    n, f = _split_exponential(2 * np.minimum(10.0, abs(x)))
+    scale = _power_of_two(n)
+    grown = fma(f, scale, scale - 1)
+    return np.copysign(grown / (grown + 2), x)
+
+
+@_in_float32(np.log)
+def _log(x: Value) -> Operand:
+    is_subnormal = x < 2.0**-126
+    # x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    root_half = np.float32(math.sqrt(0.5)).view(np.int32)
+    bits = np.where(is_subnormal, x * 2.0**23, x).view(np.int32) - root_half
+    n = ((bits >> 23) - np.where(is_subnormal, np.int32(23), 0)).astype(np.float32)
+    f = ((bits & 0x7FFFFF) + root_half).view(np.float32) - 1
+    s = f / (2 + f)
+    near_one = fma(s, fma(s * s, polynomial(s * s, _LOG), -f), f)
+    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, near_one))
+    edge = np.where(x == 0, -math.inf, np.where(x < 0, math.nan, x))
+    return np.where((x > 0) & (x < math.inf), result, edge)
+
+
+def _sine(name: str, half_turns: float, x: Value) -> Operand:
+    """sin(x + half_turns * pi). The reduction is in float64, and far angles go to the library."""
+    if x.lanes == 1:
+        return _from_library(name, x)
+    wide, rounder = x.astype(np.float64), 1.5 * 2**52
+    shifted = (wide * (1 / math.pi) + half_turns) + rounder
+    n = shifted - rounder - half_turns
+    r = fma(n, -1.2154201013012384e-10, fma(n, -3.1415926534682512, wide)).astype(np.float32)
+    sine = r * fma(r * r, polynomial(r * r, _SIN), 1.0)
+    sign = shifted.view(np.int64).astype(np.int32) << 31
+    result = x.code.variable((sine.view(np.int32) ^ sign).view(np.float32))
+    with x.code.when(fold(np.logical_or, abs(x) > 2.0**18)):
+        result.value = _from_library(name, x)
+    return result.value
+
+
+_in_float32(np.sin)(partial(_sine, "sin", 0.0))
+_in_float32(np.cos)(partial(_sine, "cos", 0.5))

@@ -1,0 +1,63 @@
+"""Formulas between stored integers and the real values that they stand for."""
+
+from collections.abc import Callable
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from microinterp.kernels.codegen import Operand
+from microinterp.kernels.fixed_point import clamp
+from microinterp.kernels.kernel import expect
+from microinterp.memory import Tensor
+
+
+def checked_zero_point(tensor: Tensor) -> int:
+    """A tensor's zero point, which its type must be able to hold."""
+    limits, zero_point = np.iinfo(tensor.dtype), tensor.zero_point
+    expect(
+        limits.min <= zero_point <= limits.max,
+        f"{tensor} has zero point {zero_point}, outside {limits.min} to {limits.max}",
+    )
+    return zero_point
+
+
+def centred(stored: Operand, zero_point: Operand) -> Operand:
+    """The steps from the zero point, as int32."""
+    wide = stored.astype(np.int32)
+    return wide if isinstance(zero_point, int) and not zero_point else wide - zero_point
+
+
+def to_stored(steps: Operand, zero_point: Operand, dtype: DTypeLike) -> Operand:
+    """Float steps from the zero point as an 8- or 16-bit integer: ties away, saturated.
+
+    NaN gives the lowest value.
+    """
+    real, limits = steps.dtype.type, np.iinfo(np.dtype(dtype))
+    # Adding a full half would round the float just below 0.5 up to 1.
+    nudged = steps + np.copysign(np.nextafter(real(0.5), real(0)), steps)
+    whole = np.fmin(np.fmax(nudged, real(-(2**17))), real(2**17)).astype(np.int32)
+    return clamp(whole + zero_point, limits.min, limits.max).astype(dtype)
+
+
+def quantize(real: Operand, scale: Operand, zero_point: Operand, dtype: DTypeLike) -> Operand:
+    """The stored integer nearest to a real value, divided in that value's precision."""
+    return to_stored(real / scale, zero_point, dtype)
+
+
+def dequantize(stored: Operand, scale: Operand, zero_point: Operand) -> Operand:
+    """The float32 value of a stored integer."""
+    return centred(stored, zero_point).astype(np.float32) * scale
+
+
+def same_quantization(first: Tensor, second: Tensor) -> bool:
+    """Whether stored values mean the same in both. One without a scale agrees with any."""
+    if not (first.is_quantized and second.is_quantized):
+        return True
+    return (first.scale, first.zero_point) == (second.scale, second.zero_point)
+
+
+def ideal_rescale(source: Tensor, target: Tensor) -> Callable[[Operand], Operand]:
+    """The formula from one tensor's stored values to another's, in float64 with ties away."""
+    scale, zero_point = source.scale, checked_zero_point(source)
+    new = target.scale, checked_zero_point(target), target.dtype
+    return lambda stored: quantize(centred(stored, zero_point).astype(np.float64) * scale, *new)
