@@ -33,6 +33,12 @@ class Multiplier(NamedTuple):
         exponent = np.where(vanishes, 0, exponent + carries).astype(np.int64)
         return cls(mantissa, exponent) if factors.ndim else cls(int(mantissa), int(exponent))
 
+    @property
+    def short_mantissa(self) -> Operand:
+        """The mantissa, rounded to 16 bits."""
+        rounded = (self.mantissa + (1 << 15)) >> 16
+        return rounded - (rounded >> 15)
+
 
 def round_away(x: Operand) -> Operand:
     """The nearest whole float, ties away from zero."""
@@ -75,6 +81,5 @@ def scale_double(x: Operand, multiplier: Multiplier) -> Operand:
 
 def scale_short(x: Operand, multiplier: Multiplier) -> Operand:
     """x * multiplier as int64, for sums of up to 48 bits: the mantissa is cut to 16 bits."""
-    mantissa, exponent = multiplier
-    short, shift = np.minimum((mantissa + (1 << 15)) >> 16, 32767), 15 - exponent
-    return (x.astype(np.int64) * short + (1 << (shift - 1))) >> shift
+    shift = 15 - multiplier.exponent
+    return (x.astype(np.int64) * multiplier.short_mantissa + (1 << (shift - 1))) >> shift

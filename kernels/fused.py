@@ -13,6 +13,7 @@ BOUNDS = {
     "NONE": (-math.inf, math.inf),
     "RELU": (0.0, math.inf),
     "RELU6": (0.0, 6.0),
+    "RELU_0_TO_1": (0.0, 1.0),
     "RELU_N1_TO_1": (-1.0, 1.0),
 }
 
@@ -32,7 +33,7 @@ def activation_range(activation: str, output: Tensor) -> tuple[Operand, Operand]
 
 
 def bounded(x: Operand, low: float, high: float) -> Operand:
-    """Floats clamped to a range, at no cost for an end that is open. NaN passes through."""
+    """Numbers clamped to a range, at no cost for an end that is open. NaN passes through."""
     if low > -math.inf:
         x = np.maximum(low, x)
     return np.minimum(high, x) if high < math.inf else x

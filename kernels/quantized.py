@@ -6,7 +6,8 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from microinterp.kernels.codegen import Operand
-from microinterp.kernels.fixed_point import clamp
+from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double
+from microinterp.kernels.fused import activation_range
 from microinterp.kernels.kernel import expect
 from microinterp.memory import Tensor
 
@@ -61,3 +62,20 @@ def ideal_rescale(source: Tensor, target: Tensor) -> Callable[[Operand], Operand
     scale, zero_point = source.scale, checked_zero_point(source)
     new = target.scale, checked_zero_point(target), target.dtype
     return lambda stored: quantize(centred(stored, zero_point).astype(np.float64) * scale, *new)
+
+
+def storing(output: Tensor, activation: str = "NONE") -> Callable[[Operand], Operand]:
+    """The formula from int32 steps to the output's stored values, within a fused activation."""
+    low, high = activation_range(activation, output)
+    zero_point, dtype = checked_zero_point(output), output.dtype
+    # Clamped first, so that adding the zero point cannot overflow.
+    low, high = max(low - zero_point, -(2**31)), min(high - zero_point, 2**31 - 1)
+    return lambda steps: (clamp(steps, low, high) + zero_point).astype(dtype)
+
+
+def rescaling(
+    factor: float, output: Tensor, activation: str = "NONE"
+) -> Callable[[Operand], Operand]:
+    """The formula from an int32 to the stored value of `factor` times it, rounded twice."""
+    multiplier, store = Multiplier.of(factor), storing(output, activation)
+    return lambda x: store(scale_double(x, multiplier))

@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
-from microinterp.kernels.codegen.value import LOWERINGS, Operand, Value, lowers
+from microinterp.kernels.codegen.value import LOWERINGS, Operand, Value, concatenate, lowers
 
 # The first part has trailing zeros, so that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.428606765330187e-06
@@ -62,9 +62,10 @@ def _in_float32(function: np.ufunc) -> Callable[[Callable[[Value], Operand]], No
     return declare
 
 
-def _from_library(name: str, x: Value) -> Operand:
+def _from_library(name: str, x: Value, *others: Value) -> Operand:
     name += "f" if x.dtype == np.float32 else ""
-    return np.concatenate([x.code.intrinsic(name, x[0], x[lane]) for lane in range(x.lanes)])
+    arguments = ([value[lane] for value in (x, *others)] for lane in range(x.lanes))
+    return concatenate([x.code.intrinsic(name, each[0], *each) for each in arguments])
 
 
 LOWERINGS[np.power] = partial(overloaded, "pow")
@@ -140,3 +141,13 @@ def _sine(name: str, half_turns: float, x: Value) -> Operand:
 
 _in_float32(np.sin)(partial(_sine, "sin", 0.0))
 _in_float32(np.cos)(partial(_sine, "cos", 0.5))
+
+
+@lowers(np.hypot)
+def _hypot(a: Value, b: Value) -> Operand:
+    if a.dtype == np.float64 or a.lanes == 1:
+        return _from_library("hypot", a, b)
+    # The squares of float32 values neither overflow nor vanish in float64.
+    x, y = a.astype(np.float64), b.astype(np.float64)
+    length = np.sqrt(fma(x, x, y * y)).astype(a.dtype)
+    return np.where((abs(a) == math.inf) | (abs(b) == math.inf), math.inf, length)

@@ -1,0 +1,133 @@
+"""The families of operators whose every output element depends on one element of each input."""
+
+from collections.abc import Iterable, Sequence
+from itertools import zip_longest
+from typing import Any, ClassVar
+
+import numpy as np
+
+from microinterp.kernels.codegen import Operand
+from microinterp.kernels.fused import activation_range, bounded
+from microinterp.kernels.interpolation import interpolate, sampled
+from microinterp.kernels.kernel import QUANTIZED, Kernel, expect, expect_same_type
+from microinterp.kernels.loops.elementwise import Formula, Map
+from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.quantized import (
+    centred,
+    checked_zero_point,
+    dequantize,
+    quantize,
+    to_stored,
+)
+from microinterp.kernels.tabulated import Shortcuts, tabulated
+from microinterp.memory import Tensor
+from microinterp.schema import Array, ConfigureError, DType, Shape
+
+
+def broadcast_shape(tensors: Sequence[Tensor]) -> Shape:
+    """The shape that the tensors broadcast to, by NumPy's rules."""
+    shape = []
+    for extents in zip_longest(*(reversed(tensor.shape) for tensor in tensors), fillvalue=1):
+        others = set(extents) - {1}
+        if len(others) > 1:
+            names = " and ".join(map(str, tensors))
+            raise ConfigureError(f"the shapes of {names} do not broadcast")
+        shape.append(others.pop() if others else 1)
+    return tuple(reversed(shape))
+
+
+def in_float32(formula: Formula) -> Formula:
+    """A formula for float16 operands, which rounds only its result to that type."""
+    return lambda *operands: formula(*(x.astype(np.float32) for x in operands))
+
+
+class ElementwiseKernel(Kernel):
+    """One Map over inputs that broadcast. A subclass gives `formula`, and perhaps `quantized`."""
+
+    plain_types: ClassVar[frozenset[DType]] = frozenset()
+    """The 8- and 16-bit types that are plain integers to this operator when they have no scale."""
+
+    def formula(self, *operands: Any, **_: Any) -> Operand:
+        """The operator on real values and plain integers."""
+        raise NotImplementedError
+
+    def prepare(self) -> Iterable[Loop]:
+        self.check_types()
+        self.output.shape = broadcast_shape(self.inputs)
+        yield Map(self.stored_formula(), self.inputs, self.output)
+
+    def check_types(self) -> None:
+        expect_same_type(*self.inputs, self.output)
+
+    def stored_formula(self) -> Formula:
+        """The operator on the values that its tensors store."""
+        first = self.inputs[0]
+        if first.dtype in QUANTIZED and (first.is_quantized or first.dtype not in self.plain_types):
+            for tensor in (*self.inputs, self.output):
+                if tensor.is_quantized:
+                    checked_zero_point(tensor)
+            types = [tensor.dtype for tensor in self.inputs]
+            return tabulated(self.quantized(), types, self.shortcuts())
+        return in_float32(self.plain()) if first.dtype == np.float16 else self.plain()
+
+    def plain(self) -> Formula:
+        """The operator on floats and plain integers."""
+        return self.formula
+
+    def quantized(self) -> Formula:
+        """The operator on quantised values. By default, real arithmetic in float64."""
+        sources = [(tensor.scale, tensor.zero_point) for tensor in self.inputs]
+        target = self.output.scale, self.output.zero_point, self.output.dtype
+
+        def ideal(*operands: Operand) -> Operand:
+            pairs = zip(operands, sources, strict=True)
+            reals = (centred(x, zero).astype(np.float64) * scale for x, (scale, zero) in pairs)
+            return quantize(self.formula(*reals), *target)
+
+        return ideal
+
+    def shortcuts(self) -> Shortcuts | None:
+        """Proposes cheaper forms of `quantized` for two bytes. Each is proved before it is used."""
+        return None
+
+
+class UnaryKernel(ElementwiseKernel):
+    """An operator of one input."""
+
+    @property
+    def input(self) -> Tensor:
+        return self.inputs[0]
+
+    def sample(self, x: Array) -> Array:
+        """The function as the peers compute it for their tables, on an array of float32."""
+        result: Array = self.formula(x)
+        return result
+
+    def from_samples(self) -> Formula:
+        """The peers' tables: an entry for each byte, or straight lines across int16."""
+        source = self.input.scale, self.input.zero_point
+        scale, zero_point, dtype = self.output.scale, self.output.zero_point, self.output.dtype
+        if dtype == np.int16:
+            expect(source[1] == zero_point == 0, "int16 zero points must be 0")
+            table = sampled(self.sample, source, (scale, zero_point), np.float32)
+            return lambda x: interpolate(table, x)
+        inverse = 1 / np.float32(scale)
+        return lambda x: to_stored(self.sample(dequantize(x, *source)) * inverse, zero_point, dtype)
+
+
+class BinaryKernel(ElementwiseKernel):
+    """An operator of two inputs."""
+
+    signature = "first second"
+
+
+class ArithmeticKernel(BinaryKernel):
+    """A binary operator with a fused activation."""
+
+    activation: str = "NONE"
+
+    def plain(self) -> Formula:
+        low, high = activation_range(self.activation, self.output)
+        if self.activation == "NONE":
+            return self.formula
+        return lambda a, b: bounded(self.formula(a, b), low, high)
