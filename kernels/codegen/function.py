@@ -177,8 +177,12 @@ class Function:
         if condition.lanes > 1:
             name = f"llvm.vector.reduce.and.{condition.suffix}"
             condition = self.intrinsic(name, self.value(True, bool), condition)
+        self.leave_if(~condition, self.fail_with(message))
+
+    def fail_with(self, message: str) -> int:
+        """The status that stands for a message."""
         self.failures.append(message)
-        self.leave_if(~condition, len(self.failures))
+        return len(self.failures)
 
     def leave_if(self, condition: Value, status: Operand) -> None:
         with self.when(condition):
@@ -219,6 +223,12 @@ class Function:
     def body(self) -> str:
         """The IR between the function's braces."""
         return "\n".join([*self._entry, *self._lines, "ret i32 0"])
+
+    def definition(self, name: str, parameters: str, linkage: str = "internal") -> str:
+        """The whole function, as IR."""
+        width = f'"min-legal-vector-width"="{8 * self.target.vector_bytes}"'
+        head = f"define {linkage} i32 @{name}({parameters}) noinline nounwind {width}"
+        return f"{head} {{\n{self.body()}\n}}"
 
     def _label(self) -> str:
         self._names += 1

@@ -15,6 +15,14 @@ class Target:
     cpu: str = ""
     features: frozenset[str] = frozenset()
     threads: int = 1
+    abi: str = ""
+    one_lane: bool = False
+    """Leave the vector unit alone, so that a host can test what microcontrollers run."""
+
+    @property
+    def key(self) -> str:
+        """Equal, from one process to the next, for targets that give equal code."""
+        return repr({**vars(self), "features": sorted(self.features)})
 
     def has(self, *features: str) -> bool:
         return self.features.issuperset(features)
@@ -29,11 +37,13 @@ class Target:
 
     @property
     def avx512(self) -> bool:
-        return self.has("avx512f", "avx512bw", "avx512vl", "avx512dq")
+        return not self.one_lane and self.has("avx512f", "avx512bw", "avx512vl", "avx512dq")
 
     @property
     def vector_bytes(self) -> int:
         """The width of a vector register, or 0 on a core that computes one value at a time."""
+        if self.one_lane:
+            return 0
         if self.is_x86:
             return 64 if self.avx512 else 32 if self.has("avx2") else 16
         return 16 if self.is_aarch64 or self.has("neon") else 0

@@ -1,0 +1,34 @@
+"""The read-only data of a program, laid end to end."""
+
+import hashlib
+
+import numpy as np
+
+from microinterp.schema import Array
+
+
+class ConstantPool:
+    """Gives each array an offset. Arrays with equal bytes share one."""
+
+    def __init__(self, alignment: int) -> None:
+        self.alignment = alignment
+        self.size = 0
+        self._pieces: dict[bytes, tuple[int, Array]] = {}
+        self._seen: dict[int, tuple[int, Array]] = {}
+
+    def add(self, array: Array) -> int:
+        if id(array) not in self._seen:
+            raw = np.ascontiguousarray(array).reshape(-1).view(np.uint8)
+            content = hashlib.sha256(raw.data).digest()
+            if content not in self._pieces:
+                offset = -(-self.size // self.alignment) * self.alignment
+                self._pieces[content], self.size = (offset, raw), offset + raw.size
+            # Holding the array keeps its id from being reused.
+            self._seen[id(array)] = self._pieces[content][0], array
+        return self._seen[id(array)][0]
+
+    def tobytes(self) -> bytes:
+        pool = np.zeros(self.size, np.uint8)
+        for offset, raw in self._pieces.values():
+            pool[offset : offset + raw.size] = raw
+        return pool.tobytes()

@@ -1,0 +1,181 @@
+"""Loops to one LLVM module: a function for each distinct loop, and entry points that call them."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from microinterp.compiler.constants import ConstantPool
+from microinterp.kernels.codegen import Function, Pointer, Target, Value
+from microinterp.kernels.codegen.function import Scratch
+from microinterp.kernels.codegen.value import llvm_type
+from microinterp.kernels.loops.loop import Loop, walk
+from microinterp.kernels.loops.view import View
+from microinterp.memory import Tensor
+from microinterp.schema import Array
+
+Progress: TypeAlias = Callable[[int, int], None]
+
+CALLS_PER_PART = 128
+"""LLVM's time grows faster than a function's length, so a long run of calls is cut into parts."""
+
+
+class Step(NamedTuple):
+    """A loop's function, which may serve other loops too, and this loop's own arguments to it."""
+
+    symbol: str
+    code: Function
+
+
+class Program:
+    """The functions of some loops. They take addresses, so memory can be planned afterwards."""
+
+    def __init__(
+        self, loops: Iterable[Loop], target: Target, progress: Progress | None = None
+    ) -> None:
+        self.target = target
+        self.constants = ConstantPool(max(target.vector_bytes, 8))
+        self.failures: list[str] = []
+        """What each status of an entry point means, from 1 on."""
+        self.libraries: set[str] = set()
+        self.steps: dict[Loop, Step] = {}
+        self.functions: list[str] = []
+        """The IR of each distinct loop."""
+        self.callers: list[str] = []
+        """The IR of the entry points and their parts."""
+        self.declarations: set[str] = set()
+        symbols: dict[str, str] = {}
+        leaves = dict.fromkeys(loop for loop in walk(loops) if not loop.bodies)
+        for done, loop in enumerate(leaves):
+            if progress:
+                progress(done, 2 * len(leaves))  # LLVM takes the other half.
+            code = Function(target)
+            loop.emit(code)
+            parameters = self._parameters(code)
+            text = code.definition("loop", parameters)
+            if text not in symbols:
+                symbols[text] = f"loop{len(symbols)}"
+                self.functions.append(code.definition(symbols[text], parameters))
+                self._adopt(code)
+            self.steps[loop] = Step(symbols[text], code)
+
+    @property
+    def scratch_bytes(self) -> int:
+        """The most that any one loop needs."""
+        return max((step.code.scratch_bytes for step in self.steps.values()), default=0)
+
+    def add_entry(self, name: str, loops: Sequence[Loop], caller: Callable[[], "Caller"]) -> None:
+        """Define `int name(void *base)`, which runs `loops` and returns 0 or a failure's number."""
+        entry = caller()
+        if len(loops) <= CALLS_PER_PART:
+            for loop in loops:
+                entry.call(loop)
+        else:
+            for start in range(0, len(loops), CALLS_PER_PART):
+                part = caller()
+                for loop in loops[start : start + CALLS_PER_PART]:
+                    part.call(loop)
+                entry.pass_on(entry.call_symbol(self.add_caller(part), [entry.base]))
+        self.add_caller(entry, name)
+
+    def add_caller(self, code: Function, name: str = "", parameters: str = "ptr %base") -> str:
+        """Define a function that calls loops: exported if it is given a name. Returns its symbol."""
+        symbol = name or f"part{len(self.callers)}"
+        self.callers.append(code.definition(symbol, parameters, "" if name else "internal"))
+        self._adopt(code)
+        return symbol
+
+    def text(self) -> str:
+        """The module's IR. Link `libraries` into it."""
+        return "\n".join([*sorted(self.declarations), *self.functions, *self.callers])
+
+    def _adopt(self, code: Function) -> None:
+        self.declarations |= code.declarations
+        self.libraries |= code.libraries
+
+    def _parameters(self, code: Function) -> str:
+        # Only constants are sure to stand apart: the planner overlaps outputs with inputs.
+        parameters = [
+            f"ptr noalias readonly %p{number}" if _is_constant(source) else f"ptr %p{number}"
+            for number, source in enumerate(code.parameters)
+        ]
+        index = llvm_type(self.target.index_type)
+        shared = [f"{index} %first", f"{index} %last"] if code.shared_items else []
+        return ", ".join(parameters + shared)
+
+
+def _is_constant(source: View | Array | Scratch) -> bool:
+    return isinstance(source, np.ndarray) or (isinstance(source, View) and source.is_constant)
+
+
+class Caller(Function):
+    """A function of one address, `base`, that calls loops. A subclass says where things are."""
+
+    def __init__(self, program: Program) -> None:
+        super().__init__(program.target)
+        self.program = program
+        self.base = Pointer(self, "%base", np.dtype(np.uint8))
+        self._origin = ""
+
+    def tensor_start(self, tensor: Tensor) -> Pointer:
+        """The first byte of a tensor that is not constant."""
+        raise NotImplementedError
+
+    def constants_start(self) -> Pointer:
+        """The first byte of the program's constant pool."""
+        raise NotImplementedError
+
+    def scratch_start(self, loop: Loop) -> Pointer:
+        """The first byte of a loop's scratch."""
+        raise NotImplementedError
+
+    def pointer(self, view: View) -> Pointer:
+        if view.is_constant:
+            start = self.constants_start() + self._constant_offset(view.tensor)
+        else:
+            start = self.tensor_start(view.tensor)
+        return (start + view.offset * view.dtype.itemsize).view(view.dtype, aligned=True)
+
+    def constant(self, array: Array) -> Pointer:
+        start = self.constants_start() + self.program.constants.add(array)
+        return start.view(array.dtype, aligned=True)
+
+    def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
+        raise NotImplementedError("a control-flow loop keeps its working values in tensors")
+
+    def fail_with(self, message: str) -> int:
+        self.program.failures.append(f"{self._origin}: {message}" if self._origin else message)
+        return len(self.program.failures)
+
+    def call(self, loop: Loop) -> None:
+        outer, self._origin = self._origin, loop.origin
+        if loop.bodies:
+            loop.emit(self)
+        else:
+            status = self.call_step(loop)
+            numbers = [self.fail_with(text) for text in self.program.steps[loop].code.failures]
+            if numbers:
+                self.leave_if(status != 0, status + (numbers[0] - 1))
+        self._origin = outer
+
+    def call_step(self, loop: Loop, *share: Value) -> Value:
+        """Call a loop's function and return its own status."""
+        symbol, code = self.program.steps[loop]
+        arguments = [self._argument(loop, source) for source in code.parameters]
+        return self.call_symbol(symbol, [*arguments, *share])
+
+    def call_symbol(self, symbol: str, arguments: Iterable[Pointer | Value]) -> Value:
+        return self.emit(f"call i32 @{symbol}({', '.join(map(str, arguments))})", np.int32)
+
+    def pass_on(self, status: Value) -> None:
+        self.leave_if(status != 0, status)
+
+    def _argument(self, loop: Loop, source: View | Array | Scratch) -> Pointer:
+        if isinstance(source, Scratch):
+            return self.scratch_start(loop) + source.offset
+        return self.pointer(source) if isinstance(source, View) else self.constant(source)
+
+    def _constant_offset(self, tensor: Tensor) -> int:
+        assert tensor.block is not None
+        return self.program.constants.add(tensor.block) + tensor.offset
