@@ -4,7 +4,8 @@ from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
 from microinterp.kernels.codegen.elementary import erfc, logistic, polynomial
 from microinterp.kernels.codegen.function import Function
 from microinterp.kernels.codegen.pointer import Pointer, Variable
-from microinterp.kernels.codegen.primitives import lookup, require
+from microinterp.kernels.codegen.primitives import require
+from microinterp.kernels.codegen.tables import lookup
 from microinterp.kernels.codegen.target import Target
 from microinterp.kernels.codegen.value import Operand, Value, concatenate
 

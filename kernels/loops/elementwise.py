@@ -1,10 +1,14 @@
 """A formula applied to each element of strided, broadcast operands. A copy is its simplest case."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from typing import Any, TypeAlias
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate
+import numpy as np
+
+from microinterp.kernels.codegen import Function, Operand, Pointer, Target
 from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.sweep import Sweep, array_blocks
 from microinterp.kernels.loops.view import View, collapse
 from microinterp.memory import Tensor
 
@@ -39,54 +43,74 @@ class Map(Loop):
 
     def run(self, *arrays: Any) -> None:
         count = len(self.inputs)
-        for output, result in zip(arrays[count:], self.results(*arrays[:count]), strict=True):
+        if len(self.outputs) == 1:
+            arrays[count][...] = self.formula(*arrays[:count])
+            return
+        # A result may be an input itself, which writing another output would change.
+        results = [np.array(result) for result in self.formula(*arrays[:count])]
+        for output, result in zip(arrays[count:], results, strict=True):
             output[...] = result
+
+    def bind(self) -> Callable[[], None]:
+        is_direct = isinstance(self.formula, np.ufunc) and len({v.dtype for v in self.views}) == 1
+        step = self.formula if is_direct else self.run
+        steps = [partial(step, *arrays) for arrays in array_blocks(self._collapsed())]
+        if len(steps) == 1:
+            return steps[0]
+
+        def run() -> None:
+            for step in steps:
+                step()
+
+        return run
 
     def emit(self, code: Function) -> None:
         if not self.outputs[0].size:
             return
-        views = [view if view.shape else view.reshape(1) for view in collapse(*self.views)]
-        *outer, length = views[0].shape
-        width = max(code.target.vector_bytes // min(view.dtype.itemsize for view in views), 1)
-        count = len(self.inputs)
-        for rows in nest(code, outer, views, [code.pointer(view) for view in self.views]):
-            steps = [(row, view.strides[-1]) for row, view in zip(rows, views, strict=True)]
-            for start, lanes in code.blocks(length, width):
-                operands = [load_strided(row, start, step, lanes) for row, step in steps[:count]]
-                for (row, step), result in zip(steps[count:], self.results(*operands), strict=True):
-                    store_strided(row, start, step, code.value(result, row.dtype, lanes))
+        views, count = self._collapsed(), len(self.inputs)
+        cost = self._instructions(code.target)
+        sweep = Sweep.of(views, count, code.target, cost)
+        cycles = views[0].size * (cost + len(views)) / (2 * code.target.lanes)
+        outer, total = views[0].shape[: sweep.axis], views[0].shape[sweep.axis]
+        for places in nest(code, outer, views, [code.pointer(v) for v in self.views], cycles):
+            sources = [sweep.reader(*pair) for pair in zip(views[:count], places, strict=False)]
+            for start, steps in (
+                code.blocks(total, sweep.steps)
+                if outer
+                else code.share_blocks(total, sweep.steps, cycles)
+            ):
+                results = self.results(*(read(start, steps) for read in sources))
+                for view, place, result in zip(views[count:], places[count:], results, strict=True):
+                    sweep.write(view, place, start, steps, result)
+
+    def _collapsed(self) -> list[View]:
+        return [view if view.shape else view.reshape(1) for view in collapse(*self.views)]
+
+    def _instructions(self, target: Target) -> int:
+        """The length of the formula for one element."""
+        trial = Function(target)
+        self.results(*(trial.pointer(view)[0] for view in self.inputs))
+        return trial.body().count("\n")
 
 
 def nest(
-    code: Function, extents: Sequence[int], views: Sequence[View], starts: Sequence[Pointer]
+    code: Function,
+    extents: Sequence[int],
+    views: Sequence[View],
+    starts: Sequence[Pointer],
+    cycles: float = 0,
 ) -> Iterator[Sequence[Pointer]]:
-    """Run-time loops over the views' leading axes, giving where each view stands."""
+    """Run-time loops over the views' leading axes, giving where each view stands.
+
+    Given the `cycles` of the whole, threads share the outermost loop.
+    """
 
     def descend(axis: int, places: Sequence[Pointer]) -> Iterator[Sequence[Pointer]]:
         if axis == len(extents):
             yield places
             return
-        for index in code.range(extents[axis]):
+        for index in code.share(extents[axis], 0 if axis else cycles):
             pairs = zip(places, views, strict=True)
             yield from descend(axis + 1, [at + index * view.strides[axis] for at, view in pairs])
 
     return descend(0, starts)
-
-
-def load_strided(row: Pointer, start: Operand, stride: int, lanes: int) -> Value:
-    """Elements `start` to `start + lanes` of a row whose elements lie `stride` apart."""
-    if stride == 0:
-        return row[0].splat(lanes)
-    if stride == 1:
-        return row.load(start, lanes)
-    first = row + start * stride
-    return concatenate([first[lane * stride] for lane in range(lanes)])
-
-
-def store_strided(row: Pointer, start: Operand, stride: int, value: Value) -> None:
-    if stride == 1:
-        row.store(start, value)
-        return
-    first = row + start * stride
-    for lane in range(value.lanes):
-        first[lane * stride] = value[lane]
