@@ -4,8 +4,18 @@ from collections.abc import Collection, Sequence
 
 from microinterp.kernels.loops.loop import Loop
 from microinterp.memory import Tensor
+from microinterp.passes.aliasing import elide_copies
+from microinterp.passes.bodies import rewrite_bodies
+from microinterp.passes.dataflow import Dataflow
+from microinterp.passes.dead import remove_dead
+from microinterp.passes.fuse_maps import fuse_maps
 
 
 def optimize(loops: Sequence[Loop], kept: Collection[Tensor]) -> list[Loop]:
     """Equivalent loops. Of the tensors, only `kept` and variables are sure to hold their values."""
-    return list(loops)
+    flow = Dataflow(rewrite_bodies(loops, kept, optimize), kept)
+    remove_dead(flow)
+    elide_copies(flow)
+    remove_dead(flow)
+    fuse_maps(flow)
+    return flow.result()

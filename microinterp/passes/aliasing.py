@@ -1,0 +1,120 @@
+"""Does away with copies: readers go to a copy's source, and writers to its target."""
+
+from collections.abc import Iterable
+
+from microinterp.kernels.loops.copy import Copy
+from microinterp.kernels.loops.elementwise import Map
+from microinterp.kernels.loops.layout import may_overlap, same_elements
+from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.view import View, collapse
+from microinterp.passes.dataflow import Access, Dataflow, is_fixed
+from microinterp.passes.footprint import Footprint
+from microinterp.passes.relocation import Relocation
+
+GOOD_RUN = 16
+"""The contiguous elements that keep a map's vectors full."""
+
+
+def elide_copies(flow: Dataflow) -> None:
+    """Remove the copies that can go without raising the peak of live bytes."""
+    elision = _Elision(flow)
+    # In these orders a chain of copies is resolved from its lasting end, so no view moves twice.
+    for attempt, positions in (
+        (elision.read_from_source, range(flow.length)),
+        (elision.write_to_target, reversed(range(flow.length))),
+    ):
+        for position in positions:
+            loop = flow.loops.get(position)
+            if not isinstance(loop, Copy) or loop.converts:
+                continue
+            if _does_nothing(loop):
+                flow.remove(position)
+            elif not may_overlap(loop.source, loop.target):
+                attempt(position, loop.source, loop.target)
+
+
+class _Elision:
+    def __init__(self, flow: Dataflow) -> None:
+        self.flow, self.footprint = flow, Footprint(flow)
+
+    def read_from_source(self, position: int, source: View, target: View) -> None:
+        """Let those that read the target read the source, if it stays the same for them."""
+        flow = self.flow
+        if flow.escapes(target.tensor) or not (relocation := Relocation.between(target, source)):
+            return
+        reads = flow.reading(target, range(position + 1, flow.length))
+        if not reads:
+            return
+        last = reads[-1].position
+        needed = range(position + 1, last + 1)
+        if flow.is_written(target, needed) or flow.is_written(source, needed[:-1]):
+            return
+        freed = target.tensor.nbytes if flow.sole_writer(target.tensor) == position else 0
+        if self.footprint.admits(source.tensor, needed, freed, position):
+            self._relocate(position, relocation, reads)
+
+    def write_to_target(self, position: int, source: View, target: View) -> None:
+        """Keep a temporary in the place that it is copied to, if that is free throughout."""
+        flow, guest = self.flow, source.tensor
+        if flow.escapes(guest) or guest is target.tensor:
+            return
+        relocation, writes = Relocation.between(source, target), flow.writes(guest)
+        if not (relocation and relocation.old.is_whole and writes):
+            return
+        life = flow.lifetime(guest)
+        is_free = (
+            writes[-1].position < position
+            and flow.reading(target, range(life.start + 1, position)) == []
+            and not flow.is_written(target, range(life.start, position))
+            and not flow.is_written(target, range(position + 1, life.stop))
+        )
+        if is_free and self.footprint.admits(target.tensor, life, guest.nbytes, position):
+            self._relocate(position, relocation, [*writes, *flow.reads(guest)])
+
+    def _relocate(self, position: int, relocation: Relocation, accesses: Iterable[Access]) -> None:
+        """Drop the copy at `position`, if every loop with one of these accesses can do without."""
+        users = {access.position for access in accesses} - {position}
+        changes = {}
+        for user in users:
+            loop = self.flow.loops[user]
+            moved = None if is_fixed(loop) else relocation.apply(loop)
+            if moved is None or _trips_over_itself(moved, loop, relocation):
+                return
+            is_chain = len(users) == 1 and isinstance(loop, Copy)
+            if not (is_chain or relocation.new.is_dense or _runs_as_well(moved, loop)):
+                return
+            changes[user] = moved
+        self.flow.remove(position)
+        for user, moved in changes.items():
+            self.flow.replace(user, moved)
+        self.footprint.update(relocation.old.tensor, relocation.new.tensor)
+
+
+def _does_nothing(copy: Copy) -> bool:
+    return not copy.target.size or same_elements(copy.source, copy.target)
+
+
+def _trips_over_itself(moved: Loop, original: Loop, relocation: Relocation) -> bool:
+    """Whether a loop now writes where another of its views lies, and did not before."""
+    works_in_place = isinstance(moved, Map) and len(moved.outputs) == 1
+    pairs = list(zip(original.views, moved.views, strict=True))
+    return any(
+        may_overlap(output, view)
+        and relocation.holds(old_output) != relocation.holds(old_view)
+        and not (works_in_place and same_elements(output, view))
+        for old_output, output in pairs[len(moved.inputs) :]
+        if output.tensor is relocation.new.tensor
+        for old_view, view in pairs
+    )
+
+
+def _runs_as_well(moved: Loop, original: Loop) -> bool:
+    """Whether new strides leave a loop as quick as it was."""
+    if not isinstance(moved, Map) or moved.outputs[0].size <= GOOD_RUN:
+        return True
+    return _run_length(moved) >= min(_run_length(original), GOOD_RUN)
+
+
+def _run_length(loop: Loop) -> int:
+    views = collapse(*loop.views)
+    return views[0].shape[-1] if all(view.strides[-1] in (0, 1) for view in views) else 1

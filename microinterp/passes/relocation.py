@@ -1,0 +1,111 @@
+"""Restates views of a copy's one side as views of its other side."""
+
+import copy
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from microinterp.kernels.loops.elementwise import Map
+from microinterp.kernels.loops.layout import in_order
+from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.view import View, collapse, dense_strides
+
+
+class Relocation(NamedTuple):
+    """The elements of the dense run `old` are also to be found, in order, in `new`."""
+
+    old: View
+    new: View
+
+    @classmethod
+    def between(cls, old: View, new: View) -> "Relocation | None":
+        """From the two sides of a copy, if the first has no gaps and no repeats."""
+        if not (old.is_dense and new.is_dense):
+            old, new = in_order(old, new)
+        return cls(old, new) if old.is_dense else None
+
+    def holds(self, view: View) -> bool:
+        if view.tensor is not self.old.tensor:
+            return False
+        inner, outer = view.span, self.old.span
+        return inner.start < outer.stop and outer.start < inner.stop
+
+    def apply(self, loop: Loop) -> Loop | None:
+        """The loop, moved over to `new` wherever it touches `old`, if strides can say that."""
+        moved = {view: self._moved(view) for view in loop.views if self.holds(view)}
+        same = {view: _in_layout_of(view, new) for view, new in moved.items()}
+        if all(same.values()):
+            return loop.with_views(lambda view: same.get(view) or view)
+        return self._apply_to_map(loop) if isinstance(loop, Map) else None
+
+    def _apply_to_map(self, loop: Map) -> Map | None:
+        """A map takes any strides, and any shape that all its views can take."""
+        views = list(collapse(*loop.views))
+        for number in [number for number, view in enumerate(views) if self.holds(view)]:
+            moved = self._moved(views[number])
+            if moved is None:
+                return None
+            views = [view.reshape(*moved.shape) for view in views]
+            views[number] = moved
+        twin, count = copy.copy(loop), len(loop.inputs)
+        twin.inputs, twin.outputs = tuple(views[:count]), tuple(views[count:])
+        return twin
+
+    def _moved(self, view: View) -> View | None:
+        """The same elements in the same order, with axes split where `new` is not evenly spaced."""
+        old, new = self
+        inner, outer = view.span, old.span
+        if view.dtype.itemsize != old.dtype.itemsize:
+            return None
+        if inner.start < outer.start or inner.stop > outer.stop:
+            return None
+        first = view.offset - old.offset
+        if new.is_dense:
+            return View(new.tensor, view.dtype, view.shape, view.strides, new.offset + first)
+        # A place in `old` is a number with a digit for each axis of `new`. Where no step of the
+        # view carries from one digit into the next, each step moves a fixed distance in `new`.
+        [new] = collapse(new)
+        axes = _split(view, new.shape)
+        start, steps = _digits(first, new.shape), [_digits(step, new.shape) for _, step in axes]
+        for place, base in enumerate(new.shape):
+            reaches = [
+                (count - 1) * step[place] for (count, _), step in zip(axes, steps, strict=True)
+            ]
+            lowest = start[place] + sum(reach for reach in reaches if reach < 0)
+            if lowest < 0 or lowest + sum(map(abs, reaches)) >= base:
+                return None
+        offset, *strides = (
+            sum(digit * stride for digit, stride in zip(digits, new.strides, strict=True))
+            for digits in (start, *steps)
+        )
+        shape = tuple(count for count, _ in axes)
+        return View(new.tensor, view.dtype, shape, tuple(strides), new.offset + offset)
+
+
+def _digits(number: int, bases: Sequence[int]) -> list[int]:
+    """The digits of a number's magnitude, each with the number's sign."""
+    sign = -1 if number < 0 else 1
+    return [
+        sign * (abs(number) // weight % base)
+        for weight, base in zip(dense_strides(bases), bases, strict=True)
+    ]
+
+
+def _split(view: View, bases: Sequence[int]) -> list[tuple[int, int]]:
+    """The view's axes as (extent, stride), cut wherever one runs through a digit more than once."""
+    axes = []
+    for extent, stride in reversed(list(zip(view.shape, view.strides, strict=True))):
+        for weight in reversed(dense_strides(bases)):
+            count, rest = divmod(weight, abs(stride)) if stride else (0, 0)
+            if not rest and 1 < count < extent and not extent % count:
+                axes.append((count, stride))
+                extent, stride = extent // count, stride * count
+        axes.append((extent, stride))
+    return axes[::-1]
+
+
+def _in_layout_of(original: View, moved: View | None) -> View | None:
+    """A moved view with the original's shape and strides, if those describe it."""
+    if moved is None:
+        return None
+    same = View(moved.tensor, original.dtype, original.shape, original.strides, moved.offset)
+    return same if same == moved or collapse(same) == collapse(moved) else None
