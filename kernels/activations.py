@@ -11,7 +11,7 @@ from microinterp.kernels.codegen.integers import fraction_product
 from microinterp.kernels.elementwise import BinaryKernel, UnaryKernel
 from microinterp.kernels.fixed_functions import fixed_logistic, fixed_tanh, shift_saturating
 from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double, shift_away
-from microinterp.kernels.fused import BOUNDS, bounded
+from microinterp.kernels.fused import BOUNDS, activation_range, bounded
 from microinterp.kernels.interpolation import sigmoid_input_scaling, table_logistic, table_tanh
 from microinterp.kernels.kernel import (
     BYTES,
@@ -36,9 +36,8 @@ class Clamp(UnaryKernel):
         return bounded(x, *BOUNDS[self.name])
 
     def quantized(self) -> Formula:
-        factor = np.float32(self.input.scale) / np.float32(self.output.scale)
-        finish, zero_point = rescaling(float(factor), self.output, self.name), self.input.zero_point
-        return lambda x: finish(centred(x, zero_point))
+        finish = rescaling(self.input.scale / self.output.scale, self.output, self.name)
+        return lambda x: finish(centred(x, self.input.zero_point))
 
 
 @register("RELU", dtypes=FLOATS | QUANTIZED)
@@ -48,7 +47,13 @@ class Relu(Clamp):
 
 @register("RELU6", dtypes=FLOATS | QUANTIZED)
 class Relu6(Clamp):
-    """x, kept between 0 and 6."""
+    """x, kept between 0 and 6. TFLite Micro takes the output to be quantised as the input is."""
+
+    def quantized(self) -> Formula:
+        if self.match == "litert" or self.input.dtype == np.uint8:
+            return super().quantized()
+        low, high = activation_range(self.name, self.input)
+        return lambda x: clamp(x, low, high)
 
 
 @register("RELU_0_TO_1", dtypes=FLOATS | BYTES)

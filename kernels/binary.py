@@ -144,10 +144,17 @@ class Mul(ArithmeticKernel):
     def quantized(self) -> Formula:
         first, second = self.inputs
         _expect_symmetric(first, second, self.output)
-        finish = rescaling(
-            first.scale * second.scale / self.output.scale, self.output, self.activation
-        )
-        return lambda a, b: finish(centred(a, first.zero_point) * centred(b, second.zero_point))
+        factor = first.scale * second.scale / self.output.scale
+        multiplier, store = Multiplier.of(factor), storing(self.output, self.activation)
+        if first.dtype != self.output.dtype and factor == 2.0**-23:
+            # The same factor, but LiteRT rounds the product of two fractions to 16 bits first.
+            multiplier = Multiplier(1 << 16, -8)
+
+        def multiply(a: Operand, b: Operand) -> Operand:
+            product = centred(a, first.zero_point) * centred(b, second.zero_point)
+            return store(scale_double(product, multiplier))
+
+        return multiply
 
 
 def _nonzero(divisor: Operand) -> Operand:

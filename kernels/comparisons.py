@@ -4,16 +4,15 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand
 from microinterp.kernels.elementwise import BinaryKernel, UnaryKernel, broadcast_shape
 from microinterp.kernels.fixed_point import Multiplier, scale_double
 from microinterp.kernels.kernel import (
+    ANY_TYPE,
     BOOL,
     FLOATS,
     INDICES,
     QUANTIZED,
     Kernel,
-    dtypes,
     expect,
     expect_same_type,
     expect_type,
@@ -22,14 +21,13 @@ from microinterp.kernels.kernel import (
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
-from microinterp.kernels.quantized import centred
+from microinterp.kernels.quantized import centred, same_quantization
 
 ORDERED = FLOATS | QUANTIZED | INDICES
-SELECTABLE = ORDERED | BOOL | dtypes("uint32")
 
 
 class Comparison(BinaryKernel):
-    """Compares two inputs. Quantised ones are first rounded to multiples of 1/256."""
+    """Compares two inputs. Where LiteRT does, quantised ones are first rounded to 256ths."""
 
     plain_types = QUANTIZED
 
@@ -39,16 +37,14 @@ class Comparison(BinaryKernel):
 
     def quantized(self) -> Formula:
         first, second = self.inputs
-        if max(first.scale, second.scale) >= 1:
+        is_ordering_int16 = first.dtype == np.int16 and not isinstance(self, Equal | NotEqual)
+        if max(first.scale, second.scale) < 1 and not is_ordering_int16:
+            left, right = Multiplier.of(first.scale), Multiplier.of(second.scale)
             return lambda a, b: self.formula(
-                centred(a, first.zero_point).astype(np.float64) * first.scale,
-                centred(b, second.zero_point).astype(np.float64) * second.scale,
+                scale_double(centred(a, first.zero_point) << 8, left),
+                scale_double(centred(b, second.zero_point) << 8, right),
             )
-        left, right = Multiplier.of(first.scale), Multiplier.of(second.scale)
-        return lambda a, b: self.formula(
-            scale_double(centred(a, first.zero_point) << 8, left),
-            scale_double(centred(b, second.zero_point) << 8, right),
-        )
+        return self.formula if same_quantization(first, second) else self.on_real_values()
 
 
 @register("EQUAL", dtypes=ORDERED | BOOL)
@@ -114,11 +110,7 @@ class LogicalNot(UnaryKernel):
     formula = np.logical_not
 
 
-def _choose(condition: Operand, chosen: Operand, otherwise: Operand) -> Operand:
-    return np.where(condition, chosen, otherwise)
-
-
-@register("SELECT_V2", dtypes=SELECTABLE)
+@register("SELECT_V2", dtypes=ANY_TYPE)
 class SelectV2(Kernel):
     """The stored value of `chosen` where the condition holds, and of `otherwise` elsewhere."""
 
@@ -129,7 +121,9 @@ class SelectV2(Kernel):
         condition, *choices = self.inputs
         expect_type(condition, BOOL)
         expect_same_type(*choices, self.output)
-        yield Map(_choose, [self.shape_output(), *choices], self.output)
+        picks, bits = self.shape_output(), np.dtype(f"u{self.output.dtype.itemsize}")
+        *sources, target = (View.of(t)._replace(dtype=bits) for t in (*choices, self.output))
+        yield Map(np.where, [picks, *sources], target)
 
     def shape_output(self) -> View:
         """Set the output's shape, and give the condition in a shape that broadcasts to it."""
@@ -137,7 +131,7 @@ class SelectV2(Kernel):
         return View.of(self.inputs[0])
 
 
-@register("SELECT", dtypes=SELECTABLE)
+@register("SELECT", dtypes=ANY_TYPE)
 class Select(SelectV2):
     """SELECT_V2 without broadcasting, but the condition may be a scalar or pick whole rows."""
 

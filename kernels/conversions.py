@@ -13,6 +13,7 @@ from microinterp.kernels.fixed_point import clamp, round_away
 from microinterp.kernels.kernel import (
     ANY_TYPE,
     FLOAT32,
+    FLOATS,
     QUANTIZED,
     Kernel,
     dtypes,
@@ -39,19 +40,23 @@ CASTABLE = ANY_TYPE - dtypes("uint64")
 RESCALABLE = QUANTIZED | dtypes("int32")
 
 
-def _cast(dtype: DType, x: Operand) -> Operand:
+def _cast(dtype: DType, x: Operand, nan_is_zero: bool = False) -> Operand:
     if x.dtype == np.float16 or dtype == np.float16:
         x = x.astype(np.float32)
     if x.dtype.kind != "f" or dtype.kind not in "iu":
         return x.astype(dtype)
     limits = np.iinfo(dtype)
+    x = np.where(np.isnan(x), 0, x) if nan_is_zero else x
     in_range = np.maximum(x, float(limits.min)).astype(dtype)
     return np.where(x < float(limits.max + 1), in_range, limits.max)
 
 
 @register("CAST", dtypes=CASTABLE)
 class Cast(Kernel):
-    """The same numbers in the output's type. Integers wrap; floats are truncated and saturate."""
+    """The same numbers in the output's type. Integers wrap; floats are truncated and saturate.
+
+    NaN gives the highest integer in LiteRT, and 0 in TFLite Micro.
+    """
 
     in_data_type: str = ""
     out_data_type: str = ""
@@ -66,7 +71,9 @@ class Cast(Kernel):
             yield Map(lambda x: (x.astype(np.float32), 0.0), [source], *parts(output))
         else:
             real = parts(source)[0] if source.dtype.kind == "c" else source
-            yield Map(partial(_cast, output.dtype), [real], output)
+            yield Map(
+                partial(_cast, output.dtype, nan_is_zero=self.match == "micro"), [real], output
+            )
 
 
 def _with_quantization(formula: Formula, source: Tensor, output: Tensor, stored: Tensor) -> Map:
@@ -93,7 +100,7 @@ def _with_quantization(formula: Formula, source: Tensor, output: Tensor, stored:
     return Map(formula, [source, *columns], output)
 
 
-@register("QUANTIZE", dtypes=FLOAT32 | RESCALABLE)
+@register("QUANTIZE", dtypes=FLOATS | RESCALABLE)
 class Quantize(Kernel):
     """Floats as the nearest stored integers, or stored integers in another type and scale."""
 
@@ -102,7 +109,11 @@ class Quantize(Kernel):
         output.shape = source.shape
         if source.dtype.kind == "f":
             expect_type(output, QUANTIZED)
-            yield _with_quantization(partial(quantize, dtype=output.dtype), source, output, output)
+
+            def nearest(x: Operand, scale: Operand, zero_point: Operand) -> Operand:
+                return quantize(x.astype(np.float32, copy=False), scale, zero_point, output.dtype)
+
+            yield _with_quantization(nearest, source, output, output)
             return
         expect_type(output, RESCALABLE)
         finish = rescaling(source.scale / output.scale, output)

@@ -1,5 +1,6 @@
 """The families of operators whose every output element depends on one element of each input."""
 
+import operator
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 from typing import Any, ClassVar
@@ -13,9 +14,9 @@ from microinterp.kernels.kernel import QUANTIZED, Kernel, expect, expect_same_ty
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.quantized import (
-    centred,
     checked_zero_point,
     dequantize,
+    exact_value,
     quantize,
     to_stored,
 )
@@ -76,15 +77,14 @@ class ElementwiseKernel(Kernel):
 
     def quantized(self) -> Formula:
         """The operator on quantised values. By default, real arithmetic in float64."""
-        sources = [(tensor.scale, tensor.zero_point) for tensor in self.inputs]
-        target = self.output.scale, self.output.zero_point, self.output.dtype
+        real, output = self.on_real_values(), self.output
+        target = output.scale, output.zero_point, output.dtype
+        return lambda *operands: quantize(real(*operands), *target)
 
-        def ideal(*operands: Operand) -> Operand:
-            pairs = zip(operands, sources, strict=True)
-            reals = (centred(x, zero).astype(np.float64) * scale for x, (scale, zero) in pairs)
-            return quantize(self.formula(*reals), *target)
-
-        return ideal
+    def on_real_values(self) -> Formula:
+        """`formula` of the float64 values that quantised operands stand for."""
+        readers = [exact_value(tensor) for tensor in self.inputs]
+        return lambda *stored: self.formula(*map(operator.call, readers, stored))
 
     def shortcuts(self) -> Shortcuts | None:
         """Proposes cheaper forms of `quantized` for two bytes. Each is proved before it is used."""
@@ -122,12 +122,15 @@ class BinaryKernel(ElementwiseKernel):
 
 
 class ArithmeticKernel(BinaryKernel):
-    """A binary operator with a fused activation."""
+    """A binary operator with a fused activation. As in the peers, floats stop short of infinity."""
 
     activation: str = "NONE"
 
     def plain(self) -> Formula:
         low, high = activation_range(self.activation, self.output)
-        if self.activation == "NONE":
+        if self.output.dtype.kind == "f":
+            largest = float(np.finfo(self.output.dtype).max)
+            low, high = max(low, -largest), min(high, largest)
+        elif self.activation == "NONE":
             return self.formula
         return lambda a, b: bounded(self.formula(a, b), low, high)

@@ -9,8 +9,7 @@ from microinterp.kernels.elementwise import BinaryKernel
 from microinterp.kernels.fused import BOUNDS, bounded
 from microinterp.kernels.kernel import FLOATS, INDICES, QUANTIZED, expect, expect_type, register
 from microinterp.kernels.loops.elementwise import Formula
-from microinterp.kernels.quantized import centred, checked_zero_point, quantize, same_quantization
-from microinterp.kernels.tabulated import tabulated
+from microinterp.kernels.quantized import ideal_rescale, same_quantization
 from microinterp.memory import Tensor
 
 
@@ -57,13 +56,7 @@ class Extreme(BinaryKernel):
         if self.activation == "NONE" and same_quantization(tensor, output):
             return lambda x: x
         expect_type(output, QUANTIZED)
-        scale, zero_point = tensor.scale, checked_zero_point(tensor)
-        target = output.scale, checked_zero_point(output), output.dtype
-
-        def convert(x: Operand) -> Operand:
-            return quantize(activate(centred(x, zero_point).astype(np.float64) * scale), *target)
-
-        return tabulated(convert, [tensor.dtype])
+        return ideal_rescale(tensor, output, activate)
 
 
 @register("MAXIMUM", dtypes=FLOATS | QUANTIZED | INDICES)

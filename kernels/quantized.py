@@ -9,6 +9,7 @@ from microinterp.kernels.codegen import Operand
 from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double
 from microinterp.kernels.fused import activation_range
 from microinterp.kernels.kernel import expect
+from microinterp.kernels.tabulated import tabulated
 from microinterp.memory import Tensor
 
 
@@ -57,11 +58,18 @@ def same_quantization(first: Tensor, second: Tensor) -> bool:
     return (first.scale, first.zero_point) == (second.scale, second.zero_point)
 
 
-def ideal_rescale(source: Tensor, target: Tensor) -> Callable[[Operand], Operand]:
+def exact_value(tensor: Tensor) -> Callable[[Operand], Operand]:
+    """The formula from a tensor's stored values to real ones, in float64."""
+    scale, zero_point = tensor.scale, checked_zero_point(tensor)
+    return lambda stored: centred(stored, zero_point).astype(np.float64) * scale
+
+
+def ideal_rescale(
+    source: Tensor, target: Tensor, function: Callable[[Operand], Operand] = lambda real: real
+) -> Callable[[Operand], Operand]:
     """The formula from one tensor's stored values to another's, in float64 with ties away."""
-    scale, zero_point = source.scale, checked_zero_point(source)
-    new = target.scale, checked_zero_point(target), target.dtype
-    return lambda stored: quantize(centred(stored, zero_point).astype(np.float64) * scale, *new)
+    read, new = exact_value(source), (target.scale, checked_zero_point(target), target.dtype)
+    return tabulated(lambda stored: quantize(function(read(stored)), *new), [source.dtype])
 
 
 def storing(output: Tensor, activation: str = "NONE") -> Callable[[Operand], Operand]:

@@ -29,11 +29,12 @@ class Abs(UnaryKernel):
         return lambda x: finish(abs(centred(x, self.input.zero_point)))
 
 
-@register("NEG", dtypes=FLOATS | INDICES)
+@register("NEG", dtypes=FLOATS | SIGNED | INDICES)
 class Neg(UnaryKernel):
-    """-x."""
+    """-x. The lowest plain integer stays as it is."""
 
     formula = np.negative
+    plain_types = SIGNED
 
 
 @register("SIGN", dtypes=FLOATS | dtypes("float64", "int32"))
