@@ -50,7 +50,7 @@ class _Elision:
         if flow.is_written(target, needed) or flow.is_written(source, needed[:-1]):
             return
         freed = target.tensor.nbytes if flow.sole_writer(target.tensor) == position else 0
-        if self.footprint.admits(source.tensor, needed, freed, position):
+        if self.footprint.admits(source.tensor, needed, freed):
             self._relocate(position, relocation, reads)
 
     def write_to_target(self, position: int, source: View, target: View) -> None:
@@ -59,7 +59,7 @@ class _Elision:
         if flow.escapes(guest) or guest is target.tensor:
             return
         relocation, writes = Relocation.between(source, target), flow.writes(guest)
-        if not (relocation and relocation.old.is_whole and writes):
+        if not (relocation and writes):
             return
         life = flow.lifetime(guest)
         is_free = (
@@ -68,8 +68,10 @@ class _Elision:
             and not flow.is_written(target, range(life.start, position))
             and not flow.is_written(target, range(position + 1, life.stop))
         )
-        if is_free and self.footprint.admits(target.tensor, life, guest.nbytes, position):
-            self._relocate(position, relocation, [*writes, *flow.reads(guest)])
+        if not (is_free and all(relocation.covers(access.span) for access in flow.accesses(guest))):
+            return
+        if self.footprint.admits(target.tensor, life, guest.nbytes):
+            self._relocate(position, relocation, flow.accesses(guest))
 
     def _relocate(self, position: int, relocation: Relocation, accesses: Iterable[Access]) -> None:
         """Drop the copy at `position`, if every loop with one of these accesses can do without."""

@@ -3,6 +3,7 @@
 from bisect import bisect_left, insort
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from itertools import chain
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -64,6 +65,9 @@ class Dataflow:
 
     def writes(self, tensor: Tensor) -> Sequence[Access]:
         return self._writes.get(tensor, ())
+
+    def accesses(self, tensor: Tensor) -> Iterator[Access]:
+        return chain(self.writes(tensor), self.reads(tensor))
 
     def lifetime(self, tensor: Tensor) -> range:
         """The positions from a tensor's first access to its last."""

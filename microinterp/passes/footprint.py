@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from microinterp.kernels.loops.copy import Copy
 from microinterp.memory import Tensor
 from microinterp.passes.dataflow import Dataflow
 
@@ -18,18 +17,20 @@ class Footprint:
             changes[life.start] += tensor.nbytes
             changes[life.stop] -= tensor.nbytes
         self._alive = np.cumsum(changes, dtype=np.float64)
-        # A copy's share of the peak may go with the copy.
-        lasting = [at for at, loop in flow.loops.items() if not isinstance(loop, Copy)]
-        self._peak = self._alive[lasting].max(initial=0)
+        self._peak = 0
+        for position in np.argsort(-self._alive).tolist():
+            if self._alive[position] <= self._peak:
+                break
+            self._peak = max(self._peak, self._alive[position] - self._reused(position))
 
-    def admits(self, host: Tensor, positions: range, freed: int, copy_position: int) -> bool:
+    def admits(self, host: Tensor, positions: range, freed: int) -> bool:
         """Whether `host` can live through these positions, in place of so many other bytes."""
         growth = host.nbytes - freed
         if growth <= 0 or host.is_variable or host.is_constant:
             return True
-        life, limit = self._lives[host], max(self._peak, self._alive[copy_position])
+        life = self._lives[host]
         added = self._alive[positions.start : life.start], self._alive[life.stop : positions.stop]
-        return all(part.max() + growth <= limit for part in added if part.size)
+        return all(part.max() + growth <= self._peak for part in added if part.size)
 
     def update(self, *tensors: Tensor) -> None:
         """Take note that these tensors' accesses have changed."""
@@ -39,6 +40,13 @@ class Footprint:
                 self._alive[old.start : old.stop] -= tensor.nbytes
                 self._alive[new.start : new.stop] += tensor.nbytes
                 self._lives[tensor] = new
+
+    def _reused(self, position: int) -> int:
+        """The bytes that the planner saves by running a loop in place."""
+        loop = self._flow.loops.get(position)
+        inputs = [view.tensor for _, view in loop.in_place()] if loop else []
+        ending = (t for t in inputs if self._lives.get(t, range(0)).stop == position + 1)
+        return max((tensor.nbytes for tensor in ending), default=0)
 
     def _life(self, tensor: Tensor) -> range:
         if tensor.is_variable or tensor.is_constant:

@@ -23,7 +23,12 @@ class Relocation(NamedTuple):
             old, new = in_order(old, new)
         return cls(old, new) if old.is_dense else None
 
+    def covers(self, span: range) -> bool:
+        outer = self.old.span
+        return outer.start <= span.start and span.stop <= outer.stop
+
     def holds(self, view: View) -> bool:
+        """Whether a view has to move: any of its span lies in `old`."""
         if view.tensor is not self.old.tensor:
             return False
         inner, outer = view.span, self.old.span
@@ -53,10 +58,7 @@ class Relocation(NamedTuple):
     def _moved(self, view: View) -> View | None:
         """The same elements in the same order, with axes split where `new` is not evenly spaced."""
         old, new = self
-        inner, outer = view.span, old.span
-        if view.dtype.itemsize != old.dtype.itemsize:
-            return None
-        if inner.start < outer.start or inner.stop > outer.stop:
+        if view.dtype.itemsize != old.dtype.itemsize or not self.covers(view.span):
             return None
         first = view.offset - old.offset
         if new.is_dense:

@@ -241,6 +241,16 @@ def test_a_streaming_state_costs_one_copy_in_and_one_out():
     assert kinds(elided(loops, x, y)) == [Mix, Copy, Copy, Mix]
 
 
+def test_a_sequence_that_grows_by_concatenation_is_built_in_place():
+    x, whole, loops = fresh(1, 8), fresh(0, 8), []
+    for count in range(20):
+        row, longer = fresh(1, 8), fresh(count + 1, 8)
+        loops += [Mix(x, row), Copy(whole, longer.narrow(0, 0, count))]
+        loops.append(Copy(row, longer.narrow(0, count, 1)))
+        whole = longer
+    assert kinds(elided(loops, x, whole)) == [Mix] * 20
+
+
 def test_a_small_slice_does_not_keep_a_large_tensor_alive():
     x, large, small, other, y, z = (fresh(n) for n in (1000, 1000, 4, 1000, 1000, 4))
     loops = [Mix(x, large), Copy(large.narrow(0, 0, 4), small)]
