@@ -97,11 +97,13 @@ def _rescaled_sum(
     return Reducer.sum(source.dtype, count), finish
 
 
-@register("SUM", dtypes=NUMBERS)
+@register("SUM", dtypes=NUMBERS | BOOL)
 class Sum(Reduction):
     """The sum. Plain integers wrap."""
 
     def arithmetic(self, source: Tensor, count: int) -> tuple[Reducer, Finish]:
+        if source.dtype.kind == "b":
+            return Reducer.extreme(source.dtype), unchanged
         if not _is_scaled(source):
             return Reducer(np.add, source.dtype.type(0)), unchanged
         multiplier = Multiplier.of(source.scale / self.output.scale)
@@ -126,12 +128,14 @@ class Mean(Reduction):
         return _rescaled_sum(source, self.output, count, multiplier)
 
 
-@register("REDUCE_PROD", dtypes=NUMBERS)
+@register("REDUCE_PROD", dtypes=NUMBERS | BOOL)
 class ReduceProd(Reduction):
     """The product. A quantised one is rescaled after each factor, so their order counts."""
 
     def arithmetic(self, source: Tensor, count: int) -> tuple[Reducer, Finish]:
         output = self.output
+        if source.dtype.kind == "b":
+            return Reducer.extreme(source.dtype, greatest=False), unchanged
         if not _is_scaled(source):
             return Reducer(np.multiply, source.dtype.type(1)), unchanged
         zero_point, unstarted = checked_zero_point(source), np.int64(1 << 32)
@@ -256,11 +260,12 @@ class CumSum(AlongAxis):
         )
 
     def _rescaled(self, source: Tensor) -> tuple[Reducer, Finish]:
-        """TFLite Micro's sums: 19 bits of fraction, and a start at the real value of a stored 0."""
+        """Sums with 19 bits of fraction. TFLite Micro starts them at a stored 0, not a real 0."""
         zero_point, output = checked_zero_point(source), self.output
         checked_zero_point(output)
         multiplier = Multiplier.of(source.scale / output.scale / (1 << 19))
+        start = -zero_point if self.match == "micro" else 0
         return (
             Reducer(np.add, np.int64(0), lambda x: centred(x, zero_point)),
-            lambda total: _stored(_scale_wide((total - zero_point) << 19, multiplier), output),
+            lambda total: _stored(_scale_wide((total + start) << 19, multiplier), output),
         )

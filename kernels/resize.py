@@ -7,7 +7,9 @@ import numpy as np
 from microinterp.kernels.codegen import Operand
 from microinterp.kernels.fixed_point import round_away
 from microinterp.kernels.kernel import (
+    BOOL,
     FLOAT32,
+    FLOATS,
     QUANTIZED,
     Kernel,
     dtypes,
@@ -74,7 +76,10 @@ def _indices(places: Array, old: int) -> Array:
     return indices
 
 
-@register("RESIZE_NEAREST_NEIGHBOR", dtypes=FLOAT32 | QUANTIZED)
+@register(
+    "RESIZE_NEAREST_NEIGHBOR",
+    dtypes=FLOATS | QUANTIZED | BOOL | dtypes("int32", "uint16", "uint32"),
+)
 class ResizeNearestNeighbor(Resize):
     """Each output pixel is a copy of the input pixel that it falls in."""
 

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from microinterp.kernels.codegen import Operand, lookup
+from microinterp.kernels.codegen.elementary import decay
 from microinterp.kernels.codegen.integers import fraction_product, leading_zeros
 from microinterp.kernels.fixed_functions import (
     exp_on_negatives,
@@ -77,7 +78,9 @@ class _FloatSoftmax(RowRule):
         return x.astype(np.float32, copy=False) - peak.astype(np.float32)
 
     def term(self, x: Operand) -> Operand:
-        return np.exp(x if self.beta == 1 else x * self.beta)
+        if self.beta < 0:
+            return np.exp(x * self.beta)
+        return decay(x if self.beta == 1 else x * self.beta)
 
     def factors(self, total: Operand) -> tuple[Operand, ...]:
         return (1 / total,)
@@ -88,7 +91,7 @@ class _FloatSoftmax(RowRule):
 
 class _FloatLogSoftmax(RowRule):
     def term(self, x: Operand) -> Operand:
-        return np.exp(x)
+        return decay(x)
 
     def factors(self, total: Operand) -> tuple[Operand, ...]:
         return (np.log(total),)

@@ -93,6 +93,15 @@ def _exp(x: Value) -> Operand:
     return fma(f, half, half) * _power_of_two(n - (n >> 1))
 
 
+def decay(x: Operand) -> Operand:
+    """e^x in float32 for x <= 0, of an array or a value. Compiled code gives 0 below e^-87.7."""
+    if not isinstance(x, Value):
+        return np.exp(x)
+    n, f = _split_exponential(np.maximum(-88.0, x))
+    scale = _power_of_two(n)
+    return fma(f, scale, scale)
+
+
 @_in_float32(np.expm1)
 def _expm1(x: Value) -> Operand:
     n, f = _split_exponential(np.clip(x, -18.0, 89.0))

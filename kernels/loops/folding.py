@@ -5,7 +5,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Target, Value
+from microinterp.kernels.codegen import (
+    Function,
+    Operand,
+    Target,
+    Value,
+    Variable,
+    concatenate,
+    fold,
+)
 from microinterp.schema import DType
 
 _SKIPPING_NAN: dict[Any, np.ufunc] = {np.maximum: np.fmax, np.minimum: np.fmin}
@@ -27,11 +35,11 @@ class Reducer(NamedTuple):
     term: Callable[[Operand], Operand] = unchanged
 
     @classmethod
-    def sum(cls, dtype: DType, count: int, spare: int = 1) -> "Reducer":
-        """Addition in the narrowest type that holds `spare` times a sum of `count` values."""
+    def sum(cls, dtype: DType, count: int) -> "Reducer":
+        """Addition in the narrowest type that holds a sum of `count` values."""
         if dtype.kind == "f":
             return cls(np.add, np.float32(0))
-        bound = count * spare << 8 * dtype.itemsize - (dtype.kind == "i")
+        bound = count << 8 * dtype.itemsize - (dtype.kind == "i")
         total = np.int16 if bound < 1 << 15 else np.int32 if bound < 1 << 31 else np.int64
         return cls(np.add, total(0))
 
@@ -65,6 +73,10 @@ class Reducer(NamedTuple):
     def terms(self, x: Operand) -> Operand:
         return self.term(x).astype(self.dtype, copy=False)
 
+    def start(self, code: Function, lanes: int) -> Variable:
+        """At least so many totals. LLVM would carry any count but 2^n through a loop one by one."""
+        return code.variable(self.identity, None, ceil_power(lanes))
+
     def include(self, total: Value, terms: Value) -> Operand:
         """A vector of totals with terms added to its first lanes."""
         if terms.lanes < total.lanes:
@@ -72,10 +84,24 @@ class Reducer(NamedTuple):
             terms = np.where(is_term, terms.resized(total.lanes), self.identity)  # type: ignore[assignment]
         return self.combine(terms, total)
 
+    def fold_each(self, parts: Sequence[Value]) -> Value:
+        """The total of each of 2^n vectors of 2^m lanes, folded together to keep lanes busy."""
+        if len(parts) == 1:
+            return fold(self.combine, parts[0])
+        for _ in range(parts[0].lanes.bit_length() - 1):
+            pairs = [concatenate(parts[at : at + 2]) for at in range(0, len(parts), 2)]
+            parts = [self.combine(pair[0::2], pair[1::2]) for pair in pairs]
+        return concatenate(parts)
+
 
 def floor_power(count: int) -> int:
     """The greatest power of two up to a positive count."""
     return 1 << count.bit_length() - 1
+
+
+def ceil_power(count: int) -> int:
+    """The least power of two that reaches a positive count."""
+    return 1 << (count - 1).bit_length()
 
 
 class Tiles(NamedTuple):

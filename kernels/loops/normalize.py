@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate, fold
-from microinterp.kernels.loops.folding import Reducer, Tiles
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate
+from microinterp.kernels.loops.folding import Reducer, Tiles, floor_power
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.reduce import SHORT_ROW
 from microinterp.kernels.loops.view import View
@@ -16,6 +16,8 @@ from microinterp.memory import Tensor
 
 BATCH_ELEMENTS = 2048
 """Rows go through each pass together, as many as stay in the first-level cache."""
+
+Read = Callable[[Operand, int], Value]
 
 
 class RowRule:
@@ -75,7 +77,8 @@ class Normalize(Loop):
             for first, count in code.share_blocks(rows, lanes, cycles):
                 self._columns(code, first * length, count)
         elif rows and length:
-            self._batches(code, max(min(rows, lanes, BATCH_ELEMENTS // length), 1), cycles)
+            batch = floor_power(max(min(rows, lanes, BATCH_ELEMENTS // length), 1))
+            self._batches(code, batch, cycles)
 
     def _columns(self, code: Function, start: Operand, count: int) -> None:
         """Short rows, one in each lane."""
@@ -96,56 +99,70 @@ class Normalize(Loop):
         """Each pass takes `batch` rows in turn, and one vector works out all of their factors."""
         rule, (source,), (output,) = self.rule, self.inputs, self.outputs
         (rows, length), lanes = source.shape, code.target.lanes
-        peaks, totals = code.scratch(source.dtype, batch), code.scratch(rule.total.dtype, batch)
-        # The last batch may be short, and its idle lanes must hold a total that the rule accepts.
-        totals.store(0, code.value(1 << 19, rule.total.dtype, batch))
         for index in code.share(-(-rows // batch), cycles):
             count = np.minimum(rows - index * batch, batch) if rows % batch else batch
             x, y = (code.pointer(view) + index * batch * length for view in (source, output))
-            if rule.from_peak:
-                for row in code.range(count):
-                    peaks[row] = self._peak(x + row * length)
-            kept = None
+            reader = self._reader(x, count, batch)
+            sums = code.scratch(rule.total.dtype, batch * lanes)
+            kept, pitch = None, 0
             for row in code.range(count):
-                read, total = self._reader(x, peaks, row), code.variable(0, totals.dtype, lanes)
+                read, total = reader(row), code.variable(0, sums.dtype, lanes)
                 for start, size in code.blocks(length, lanes):
                     terms = rule.term(read(start, size))
                     total.value = rule.total.include(total.value, rule.total.terms(terms))
-                    if kept := kept or self._room_for(terms, y, batch * length):
-                        kept.store(row * length + start, terms)
-                totals[row] = fold(np.add, total.value)
-            factors = [_spilled(factor) for factor in rule.factors(totals.load(0, batch))]
+                    if rule.finishes_terms and not kept:
+                        kept, pitch = self._room_for(terms, y, batch)
+                    if kept:
+                        kept.store(row * pitch + start, terms)
+                sums.store(row * lanes, total.value)
+            totals = _folded(rule.total, sums, lanes, count, batch)
+            factors = [_spilled(factor) for factor in rule.factors(totals)]
             for row in code.range(count):
-                read, own = self._reader(x, peaks, row), [factor[row] for factor in factors]
+                read, own = reader(row), [factor[row] for factor in factors]
                 for start, size in code.blocks(length, lanes):
-                    operand = kept.load(row * length + start, size) if kept else read(start, size)
+                    operand = kept.load(row * pitch + start, size) if kept else read(start, size)
                     if rule.finishes_terms and not kept:
                         operand = rule.term(operand)
                     y.store(row * length + start, rule.finish(operand, *own))
 
-    def _peak(self, row: Pointer) -> Value:
-        code = row.code
-        tiles = Tiles.of(code.target, self.inputs[0].shape[1], self.peak.lanes(code.target), 2)
-        peak = code.variable(self.peak.identity, None, tiles.size)
-        for start in tiles.starts(code):
-            peak.value = self.peak.combine(row.load(start, tiles.size), peak.value)
-        return fold(self.peak.combine, peak.value)
-
-    def _reader(self, x: Pointer, peaks: Pointer, row: Operand) -> Callable[[Operand, int], Value]:
-        """Reads a row's elements as the rule takes them."""
-        first = x + row * self.inputs[0].shape[1]
+    def _reader(self, x: Pointer, count: Operand, batch: int) -> Callable[[Operand], Read]:
+        """For each of `count` rows, what reads its elements as the rule takes them."""
+        code, length = x.code, self.inputs[0].shape[1]
         if not self.rule.from_peak:
-            return first.load
-        peak = peaks[row]
-        return lambda start, lanes: self.rule.gap(first.load(start, lanes), peak)
+            return lambda row: (x + row * length).load
+        width = 2 * self.peak.lanes(code.target) if batch == 1 else self.peak.lanes(code.target)
+        tiles = Tiles(length, floor_power(min(length, width)) if code.target.vector_bytes else 1)
+        parts = code.scratch(x.dtype, batch * tiles.size)
+        for row in code.range(count):
+            part = code.variable(self.peak.identity, None, tiles.size)
+            for start in tiles.starts(code):
+                part.value = self.peak.combine(x.load(row * length + start, tiles.size), part.value)
+            parts.store(row * tiles.size, part.value)
+        peaks = _spilled(_folded(self.peak, parts, tiles.size, count, batch))
 
-    def _room_for(self, terms: Value, output: Pointer, count: int) -> Pointer | None:
-        """Where terms wait for `finish`. A microcontroller works them out twice to save memory."""
-        if not self.rule.finishes_terms:
-            return None
-        if terms.dtype == output.dtype:
-            return output
-        return terms.code.scratch(terms.dtype, count) if terms.code.target.vector_bytes else None
+        def reader(row: Operand) -> Read:
+            first, peak = x + row * length, peaks[row]
+            return lambda start, lanes: self.rule.gap(first.load(start, lanes), peak)
+
+        return reader
+
+    def _room_for(self, terms: Value, output: Pointer, batch: int) -> tuple[Pointer | None, int]:
+        """Where rows of terms wait for `finish`, and how far apart.
+
+        A microcontroller would sooner work them out twice than spend memory.
+        """
+        code, length = terms.code, self.inputs[0].shape[1]
+        if terms.dtype == output.dtype and batch == 1:
+            return output, length
+        pitch = -(-length // code.target.lanes) * code.target.lanes
+        return code.scratch(terms.dtype, batch * pitch) if code.target.vector_bytes else None, pitch
+
+
+def _folded(reducer: Reducer, parts: Pointer, lanes: int, count: Operand, batch: int) -> Value:
+    """The totals of `count` vectors in memory. The rest of a short batch repeats the first."""
+    for idle in parts.code.range(count, batch):
+        parts.store(idle * lanes, parts.load(0, lanes))
+    return reducer.fold_each([parts.load(row * lanes, lanes) for row in range(batch)])
 
 
 def _spilled(vector: Value) -> Pointer:

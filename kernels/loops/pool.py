@@ -113,14 +113,14 @@ class Pool(Loop):
 
     def _total(self, corner: Pointer, height: Operand, width: Operand, lanes: int) -> Operand:
         code, reducer = corner.code, self.reducer
-        total = code.variable(reducer.identity, None, lanes)
+        total = reducer.start(code, lanes)
         for y in _taps(code, height):
             for x in _taps(code, width):
                 terms = reducer.terms(
                     corner.load(offset([y, x], self.inputs[0].strides[1:]), lanes)
                 )
-                total.value = reducer.combine(terms, total.value)
-        return total.value
+                total.value = reducer.include(total.value, terms)
+        return total.value[:lanes]
 
 
 def _taps(code: Function, count: Operand) -> Iterator[Operand]:

@@ -7,10 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value
 from microinterp.kernels.loops.folding import (
     Reducer,
     Tiles,
+    ceil_power,
     floor_power,
     grid,
     offset,
@@ -67,7 +68,8 @@ class Reduce(Loop):
         run = _with_an_axis(*collapse(_axes(source, slice(rank, None))))
         lanes, length = self.reducer.lanes(code.target), kept.shape[-1]
         if kept.strides[-1] == 1 and length > 1:
-            tiles, totals = Tiles.of(code.target, length, lanes), self._columns
+            registers = code.target.vector_registers // 4
+            tiles, totals = Tiles.of(code.target, length, lanes, registers), self._columns
         elif run.strides[-1] == 1 and run.size and lanes > 1 and not self.reducer.is_ordered:
             rows = 1 if run.size > 16 * lanes else floor_power(min(length, lanes, 16))
             tiles, totals = Tiles(length, rows), self._rows
@@ -83,7 +85,7 @@ class Reduce(Loop):
         """The totals of neighbouring elements. Where they are few, a vector takes several steps."""
         target, steps = first.code.target, 1
         if target.vector_bytes and run.size and not self.reducer.is_ordered:
-            room = 4 * self.reducer.lanes(target) // count
+            room = max(4 * self.reducer.lanes(target) // count, 1)
             steps = floor_power(min(room, run.shape[-1])) if run.strides[-1] == count else 1
         (total,) = self._accumulate([first], run, count, steps)
         while total.lanes > count:
@@ -91,7 +93,7 @@ class Reduce(Loop):
         return total
 
     def _rows(self, first: Pointer, run: View, count: int, stride: int) -> Operand:
-        """The totals of rows that lie `stride` apart, folded together so that lanes stay busy."""
+        """The totals of rows that lie `stride` apart."""
         reducer, length = self.reducer, run.shape[-1]
         if count == 1:
             return self._columns(first, run, 1, stride)
@@ -99,19 +101,16 @@ class Reduce(Loop):
             block = first.load(0, count * length)
             columns = (self.terms(block[step::length], step, count) for step in range(length))
             return reduce(reducer.include, columns, first.code.value(reducer.identity, None, count))
-        width = min(floor_power(2 * length - 1), reducer.lanes(first.code.target))
-        parts = self._accumulate([first + row * stride for row in range(count)], run, 1, width)
-        for _ in range(width.bit_length() - 1):
-            pairs = [concatenate(parts[at : at + 2]) for at in range(0, len(parts), 2)]
-            parts = [reducer.combine(pair[0::2], pair[1::2]) for pair in pairs]
-        return concatenate(parts)
+        width = min(ceil_power(length), reducer.lanes(first.code.target))
+        firsts = [first + row * stride for row in range(count)]
+        return reducer.fold_each(self._accumulate(firsts, run, 1, width))
 
     def _accumulate(
         self, firsts: Sequence[Pointer], run: View, lanes: int, steps: int
     ) -> list[Operand]:
         """From each address, partial totals of `lanes` elements for `steps` steps side by side."""
         code, reducer = firsts[0].code, self.reducer
-        totals = [code.variable(reducer.identity, None, lanes * steps) for _ in firsts]
+        totals = [reducer.start(code, lanes * steps) for _ in firsts]
         is_light = len(firsts) * lanes * steps <= reducer.lanes(code.target)
         for place in grid(code, run.shape[:-1]):
             for step, count in unrolled(code, run.shape[-1], steps, 4 if is_light else 1):
@@ -119,7 +118,7 @@ class Reduce(Loop):
                 for total, first in zip(totals, firsts, strict=True):
                     terms = self.terms(first.load(at, count * lanes), step, lanes)
                     total.value = reducer.include(total.value, terms)
-        return [total.value for total in totals]
+        return [total.value[: lanes * steps] for total in totals]
 
 
 def _axes(view: View, axes: slice) -> View:
@@ -211,13 +210,14 @@ class Scan(Loop):
         (source,), (output,) = self.inputs, self.outputs
         if not output.size:
             return
-        runs, length, columns = source.shape
-        width = 4 * self.reducer.lanes(code.target) if code.target.vector_bytes else 1
+        reducer, (runs, length, columns) = self.reducer, source.shape
+        width = 4 * reducer.lanes(code.target) if code.target.vector_bytes else 1
         for run in code.share(runs, source.size / min(width, columns)):
             for column, lanes in code.blocks(columns, width):
-                total = code.variable(self.reducer.identity, None, lanes)
+                total = reducer.start(code, lanes)
                 for step, _ in unrolled(code, length, 1, 4 if columns == 1 else 1):
                     at, before = offset([run, step, column], source.strides), total.value
-                    total.value = before + self.reducer.terms(code.pointer(source).load(at, lanes))
-                    result = self.finish(before if self.exclusive else total.value)
-                    code.pointer(output).store(at, result)
+                    terms = reducer.terms(code.pointer(source).load(at, lanes))
+                    total.value = reducer.include(before, terms)
+                    result = before if self.exclusive else total.value
+                    code.pointer(output).store(at, self.finish(result[:lanes]))

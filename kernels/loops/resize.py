@@ -10,6 +10,9 @@ from microinterp.kernels.loops.loop import Loop
 from microinterp.memory import Tensor
 from microinterp.schema import Array, DType
 
+BAND_ELEMENTS = 1 << 15
+"""NumPy works on about this many outputs at a time, so that its temporaries stay in the cache."""
+
 
 def _index_at(code: Function, table: Array, position: Operand) -> Operand:
     return code.constant(table)[position].astype(code.target.index_type)
@@ -91,17 +94,23 @@ class Bilinear(Loop):
 
     def run(self, *arrays: Any) -> None:
         source, output = arrays
-        *rows, fy = self.rows
         *columns, fx = self.columns
         # With a fraction for each channel, NumPy's inner loops run the length of a row.
-        fy, fx = fy[:, None, None], np.repeat(fx[:, None], source.shape[3], 1)
-        sides = [source.take(column, 2) for column in columns]
-        if self.blend.is_separable:
-            wide = self.blend.across(sides[0], sides[1], fx)
-            output[...] = self.blend.down(wide.take(rows[0], 1), wide.take(rows[1], 1), fy)
-        else:
-            pixels = [side.take(row, 1) for row in rows for side in sides]
-            output[...] = self.blend.corners(pixels, fy, fx)
+        fx = np.repeat(fx[:, None], source.shape[3], 1)
+        band = max(BAND_ELEMENTS // max(output[:, 0].size, 1), 1)
+        for first in range(0, output.shape[1], band):
+            lower, upper, fy = (table[first : first + band] for table in self.rows)
+            needed, rows = source[:, lower[0] : int(upper[-1]) + 1], (lower, upper)
+            left, right = (needed.take(column, 2) for column in columns)
+            lines = (
+                [self.blend.across(left, right, fx)] if self.blend.is_separable else [left, right]
+            )
+            parts = [line.take(row - lower[0], 1) for row in rows for line in lines]
+            if self.blend.is_separable:
+                result = self.blend.down(parts[0], parts[1], fy[:, None, None])
+            else:
+                result = self.blend.corners(parts, fy[:, None, None], fx)
+            output[:, first : first + band] = result
 
     def emit(self, code: Function) -> None:
         (source,), (output,) = self.inputs, self.outputs
