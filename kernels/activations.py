@@ -10,7 +10,7 @@ from microinterp.kernels.codegen import Operand, erfc, logistic
 from microinterp.kernels.codegen.integers import fraction_product
 from microinterp.kernels.elementwise import BinaryKernel, UnaryKernel
 from microinterp.kernels.fixed_functions import fixed_logistic, fixed_tanh, shift_saturating
-from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double, shift_away
+from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double, scale_steps, shift_away
 from microinterp.kernels.fused import BOUNDS, activation_range, bounded
 from microinterp.kernels.interpolation import sigmoid_input_scaling, table_logistic, table_tanh
 from microinterp.kernels.kernel import (
@@ -25,7 +25,7 @@ from microinterp.kernels.kernel import (
 )
 from microinterp.kernels.libm import libm
 from microinterp.kernels.loops.elementwise import Formula
-from microinterp.kernels.quantized import centred, rescaling, storing
+from microinterp.kernels.quantized import centred, requantizing, storing
 from microinterp.schema import Array
 
 
@@ -36,8 +36,7 @@ class Clamp(UnaryKernel):
         return bounded(x, *BOUNDS[self.name])
 
     def quantized(self) -> Formula:
-        finish = rescaling(self.input.scale / self.output.scale, self.output, self.name)
-        return lambda x: finish(centred(x, self.input.zero_point))
+        return requantizing(self.input, self.output, self.name)
 
 
 @register("RELU", dtypes=FLOATS | QUANTIZED)
@@ -83,9 +82,9 @@ class LeakyRelu(UnaryKernel):
 
         def leaky(x: Operand) -> Operand:
             steps = centred(x, zero_point)
-            below = scale_double(steps, lower)
+            below = scale_steps(steps, lower)
             below = -below if alpha < 0 else below
-            return store(np.where(steps < 0, below, scale_double(steps, upper)))
+            return store(np.where(steps < 0, below, scale_steps(steps, upper)))
 
         return leaky
 
@@ -109,11 +108,12 @@ class Prelu(BinaryKernel):
         upper = Multiplier.of(source.scale / self.output.scale)
         lower = Multiplier.of(source.scale * slopes.scale / self.output.scale)
         store = storing(self.output)
+        scale_product = scale_steps if source.dtype in BYTES else scale_double
 
         def prelu(x: Operand, alpha: Operand) -> Operand:
             steps = centred(x, source.zero_point)
-            below = scale_double(steps * centred(alpha, slopes.zero_point), lower)
-            return store(np.where(steps < 0, below, scale_double(steps, upper)))
+            below = scale_product(steps * centred(alpha, slopes.zero_point), lower)
+            return store(np.where(steps < 0, below, scale_steps(steps, upper)))
 
         return prelu
 

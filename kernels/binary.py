@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 
@@ -16,8 +16,9 @@ from microinterp.kernels.elementwise import (
     broadcast_shape,
 )
 from microinterp.kernels.fixed_functions import reciprocal
-from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double, shift_away
+from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double, scale_steps, shift_away
 from microinterp.kernels.kernel import (
+    BYTES,
     FLOATS,
     INDICES,
     QUANTIZED,
@@ -29,12 +30,14 @@ from microinterp.kernels.kernel import (
 )
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.planes import planes
 from microinterp.kernels.quantized import (
     centred,
     rescaling,
     same_quantization,
     storing,
 )
+from microinterp.kernels.tabulated import Shortcuts
 from microinterp.memory import Tensor
 
 INT16, INT32 = dtypes("int16"), dtypes("int32")
@@ -74,6 +77,11 @@ class Additive(ArithmeticKernel):
         first, second = (_aligning(tensor, unit, bits) for tensor in self.inputs)
         finish = rescaling(unit / (2**bits * self.output.scale), self.output, self.activation)
         return lambda a, b: finish(self.formula(first(a), second(b)))
+
+    def shortcuts(self) -> Shortcuts:
+        first, second = (tensor.scale / self.output.scale for tensor in self.inputs)
+        slopes = first, float(self.formula(0, second))
+        return partial(planes, slopes, [t.zero_point for t in (*self.inputs, self.output)])
 
     def _power_of_two_shifts(self) -> list[int]:
         """How far LiteRT shifts each int16 input down, where it does no more than that."""
@@ -149,10 +157,11 @@ class Mul(ArithmeticKernel):
         if first.dtype != self.output.dtype and factor == 2.0**-23:
             # The same factor, but LiteRT rounds the product of two fractions to 16 bits first.
             multiplier = Multiplier(1 << 16, -8)
+        scale = scale_steps if first.dtype in BYTES else scale_double
 
         def multiply(a: Operand, b: Operand) -> Operand:
             product = centred(a, first.zero_point) * centred(b, second.zero_point)
-            return store(scale_double(product, multiplier))
+            return store(scale(product, multiplier))
 
         return multiply
 

@@ -26,11 +26,10 @@ from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.quantized import (
-    centred,
     checked_zero_point,
     dequantize,
     quantize,
-    rescaling,
+    requantizing,
 )
 from microinterp.kernels.tabulated import tabulated
 from microinterp.memory import Tensor
@@ -116,10 +115,7 @@ class Quantize(Kernel):
             yield _with_quantization(nearest, source, output, output)
             return
         expect_type(output, RESCALABLE)
-        finish = rescaling(source.scale / output.scale, output)
-        zero_point = checked_zero_point(source)
-        formula = tabulated(lambda x: finish(centred(x, zero_point)), [source.dtype])
-        yield Map(formula, [source], output)
+        yield Map(tabulated(requantizing(source, output), [source.dtype]), [source], output)
 
 
 @register("DEQUANTIZE", dtypes=QUANTIZED | dtypes("float16"))

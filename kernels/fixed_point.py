@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from microinterp.kernels.codegen import Operand
+from microinterp.kernels.codegen.integers import fraction_product
 from microinterp.schema import ConfigureError
 
 
@@ -57,11 +58,6 @@ def clamp(x: Operand, low: Operand, high: Operand) -> Operand:
     return np.minimum(high, np.maximum(low, x))
 
 
-def high_product(a: Operand, b: Operand) -> Operand:
-    """a * b / 2^31 of int32 values, ties upward, as int64."""
-    return (a.astype(np.int64) * b + (1 << 30)) >> 31
-
-
 def shift_away(x: Operand, bits: Operand) -> Operand:
     """x / 2^bits, ties away from zero."""
     mask = (1 << bits) - 1
@@ -75,8 +71,23 @@ def scale_double(x: Operand, multiplier: Multiplier) -> Operand:
     if not isinstance(left, int) or left:
         x = saturate(x.astype(np.int64) << left, np.int32)
     right = left - exponent
-    high = high_product(x, mantissa).astype(np.int32)
+    high = fraction_product(x.astype(np.int32, copy=False), mantissa)
     return shift_away(high, right if isinstance(right, int) else right.astype(np.int32))
+
+
+def scale_steps(x: Operand, multiplier: Multiplier) -> Operand:
+    """`scale_double` without 64-bit products, for |x| < 2^16 and one constant multiplier."""
+    mantissa, exponent = multiplier
+    if exponent > 14:
+        return scale_double(x, multiplier)
+    # x * mantissa / 2^16, rounded down. A signed lower half keeps both products within int32.
+    upper = (mantissa + (1 << 15)) >> 16
+    product = x * upper
+    if lower := mantissa - (upper << 16):
+        product = product + ((x * lower) >> 16)
+    bits = 15 - max(exponent, 0)
+    high = (product + (1 << bits >> 1)) >> bits
+    return high if exponent >= 0 else (high + (high >> 31) + (1 << (-exponent - 1))) >> -exponent
 
 
 def scale_short(x: Operand, multiplier: Multiplier) -> Operand:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from microinterp.kernels.codegen import Operand
-from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double
+from microinterp.kernels.fixed_point import Multiplier, clamp, scale_double, scale_steps
 from microinterp.kernels.fused import activation_range
 from microinterp.kernels.kernel import expect
 from microinterp.kernels.tabulated import tabulated
@@ -82,8 +82,21 @@ def storing(output: Tensor, activation: str = "NONE") -> Callable[[Operand], Ope
 
 
 def rescaling(
-    factor: float, output: Tensor, activation: str = "NONE"
+    factor: float, output: Tensor, activation: str = "NONE", is_narrow: bool = False
 ) -> Callable[[Operand], Operand]:
-    """The formula from an int32 to the stored value of `factor` times it, rounded twice."""
+    """The formula from an int32 to the stored value of `factor` times it, rounded twice.
+
+    `is_narrow` promises that the int32 lies strictly within 2^16 of zero.
+    """
     multiplier, store = Multiplier.of(factor), storing(output, activation)
-    return lambda x: store(scale_double(x, multiplier))
+    scale = scale_steps if is_narrow else scale_double
+    return lambda x: store(scale(x, multiplier))
+
+
+def requantizing(
+    source: Tensor, output: Tensor, activation: str = "NONE"
+) -> Callable[[Operand], Operand]:
+    """The formula from one tensor's stored values to another's, rounded twice."""
+    finish = rescaling(source.scale / output.scale, output, activation, source.dtype.itemsize < 4)
+    zero_point = checked_zero_point(source)
+    return lambda stored: finish(centred(stored, zero_point))

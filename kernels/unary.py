@@ -25,7 +25,7 @@ class Abs(UnaryKernel):
     def quantized(self) -> Formula:
         if self.input.dtype == np.uint8:
             return super().quantized()
-        finish = rescaling(self.input.scale / self.output.scale, self.output)
+        finish = rescaling(self.input.scale / self.output.scale, self.output, is_narrow=True)
         return lambda x: finish(abs(centred(x, self.input.zero_point)))
 
 

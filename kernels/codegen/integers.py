@@ -28,18 +28,29 @@ def leading_zeros(x: Operand) -> Operand:
 def fraction_product(a: Operand, b: Operand) -> Operand:
     """a * b / 2^15 in int16 or a * b / 2^31 in int32, ties upward. They are not both the lowest."""
     bits = 8 * a.dtype.itemsize
-    if isinstance(a, Value) and a.lanes > 1:
-        code, target = a.code, a.code.target
-        name = ""
-        if target.is_aarch64:
-            name = f"aarch64.neon.sqrdmulh.v{128 // bits}i{bits}"
-        elif bits == 16 and target.has("avx2"):
-            name = "x86.avx512.pmul.hr.sw.512" if target.avx512 else "x86.avx2.pmul.hr.sw"
-        if name:
-            return by_register(
-                lambda x, y: code.intrinsic(f"llvm.{name}", x, x, y),
-                target.vector_bytes // a.dtype.itemsize,
-                *unify(a, b, dtype=a.dtype),
-            )
+    if isinstance(a, Value) and a.lanes > 1 and (step := _fraction_instruction(a)):
+        lanes = min(a.code.target.vector_bytes // a.dtype.itemsize, max(a.lanes, 128 // bits))
+        return by_register(step, 1 << (lanes - 1).bit_length(), *unify(a, b, dtype=a.dtype))
     product = a.astype(f"int{2 * bits}") * b
     return ((product + (1 << (bits - 2))) >> (bits - 1)).astype(a.dtype)
+
+
+def _fraction_instruction(like: Value) -> Callable[[Value, Value], Value] | None:
+    target = like.code.target
+    if target.is_aarch64:
+        return lambda a, b: a.code.intrinsic(f"llvm.aarch64.neon.sqrdmulh.{a.suffix}", a, a, b)
+    if not target.has("avx2"):
+        return None
+    if like.dtype.itemsize == 4:
+        return _even_and_odd_products
+    names = {8: "ssse3.pmul.hr.sw.128", 16: "avx2.pmul.hr.sw", 32: "avx512.pmul.hr.sw.512"}
+    return lambda a, b: a.code.intrinsic(f"llvm.x86.{names[a.lanes]}", a, a, b)
+
+
+def _even_and_odd_products(a: Value, b: Value) -> Value:
+    """x86 widens products of every other lane; taking them so saves moving lanes about."""
+    x, y = a.view(np.int64), b.view(np.int64)
+    even: Value = (((x << 32) >> 32) * ((y << 32) >> 32) + (1 << 30)).view(np.uint64) >> 31
+    odd: Value = ((x >> 32) * (y >> 32) + (1 << 30)) << 1
+    order = [lane + a.lanes * (lane % 2) for lane in range(a.lanes)]
+    return even.view(np.int32).shuffle(order, odd.view(np.int32))
