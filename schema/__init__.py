@@ -1,5 +1,6 @@
 """Bytes to validated, immutable model records, and back."""
 
+from microinterp.schema.builder import ModelBuilder, SubgraphBuilder, one_operator
 from microinterp.schema.errors import (
     ConfigureError,
     Error,
@@ -9,6 +10,8 @@ from microinterp.schema.errors import (
     ModelError,
     UnsupportedError,
 )
+from microinterp.schema.limits import DEFAULT_LIMITS, Limits
+from microinterp.schema.reader import read_model
 from microinterp.schema.records import (
     ABSENT,
     Array,
@@ -21,9 +24,11 @@ from microinterp.schema.records import (
     Subgraph,
     TensorInfo,
 )
+from microinterp.schema.writer import write_model
 
 __all__ = [
     "ABSENT",
+    "DEFAULT_LIMITS",
     "Array",
     "ConfigureError",
     "DType",
@@ -31,13 +36,19 @@ __all__ = [
     "ExecutionError",
     "InputError",
     "LimitError",
+    "Limits",
     "Model",
+    "ModelBuilder",
     "ModelError",
     "Operator",
     "Quantization",
     "Shape",
     "Signature",
     "Subgraph",
+    "SubgraphBuilder",
     "TensorInfo",
     "UnsupportedError",
+    "one_operator",
+    "read_model",
+    "write_model",
 ]

@@ -1,0 +1,26 @@
+"""Makes inner tensors outputs, since delegates and small runtimes show no others."""
+
+import struct
+from collections.abc import Sequence
+
+from microinterp.schema.errors import ModelError
+from microinterp.schema.table import OFFSET, Source
+
+
+def with_outputs(content: bytes, outputs: Sequence[int]) -> bytes:
+    """The same file, but for the main subgraph's list of outputs.
+
+    The list is appended and one offset is redirected, so that the rest stays byte for byte what
+    the converter wrote, and not what this package understood of it.
+    """
+    root = Source(content).root("Model")
+    field = root.tables("subgraphs", "SubGraph")[0].locate("outputs")
+    if not field:
+        raise ModelError("the model has no outputs")
+    changed = bytearray(content) + bytes(-len(content) % OFFSET.size)
+    OFFSET.pack_into(changed, field, len(changed) - field)
+    # A stored memory plan would let the new outputs overwrite each other, so it loses its name.
+    for entry in root.tables("metadata", "Metadata"):
+        if entry.string("name") == "OfflineMemoryAllocation":
+            changed[entry.target("name") + OFFSET.size] = ord("_")
+    return bytes(changed + struct.pack(f"<I{len(outputs)}i", len(outputs), *outputs))

@@ -1,0 +1,112 @@
+"""What a model says about its use: the TFLITE_METADATA buffer, and the zip after the model."""
+
+import io
+import struct
+import zipfile
+import zlib
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from microinterp.schema.errors import ModelError
+from microinterp.schema.layout import Field
+from microinterp.schema.records import Model
+from microinterp.schema.table import OFFSET, Source, Table
+
+NAME = "TFLITE_METADATA"
+MOST_ATTACHED_BYTES = 1 << 30
+
+_NORMALIZATION_OPTIONS = 1
+_AUDIO_PROPERTIES = 4
+_LABEL_FILE_TYPES = (2, 3)
+
+
+class TensorMetadata(NamedTuple):
+    name: str = ""
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    sample_rate: int = 0
+    labels: str = ""
+    """The name of an attached file."""
+
+
+def read_metadata(model: Model) -> tuple[list[TensorMetadata], list[TensorMetadata]]:
+    """The descriptions of the main subgraph's inputs and outputs; empty where there are none."""
+    if NAME not in model.metadata:
+        return [], []
+    source = Source(model.metadata[NAME])
+    try:
+        root = _Table(source, "Model", source.number(OFFSET, 0, "the root offset"))
+        graphs = root.tables("subgraphs", "Subgraph")[:1]
+        inputs, outputs = (
+            [_tensor(table) for graph in graphs for table in graph.tables(side, "Tensor")]
+            for side in ("inputs", "outputs")
+        )
+    except ModelError as error:
+        raise ModelError(f"in {NAME}: {error}") from None
+    return inputs, outputs
+
+
+def attached_files(content: bytes) -> dict[str, bytes]:
+    """The files of a zip appended to the model."""
+    if not zipfile.is_zipfile(io.BytesIO(content)):
+        return {}
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            if (size := sum(entry.file_size for entry in archive.infolist())) > MOST_ATTACHED_BYTES:
+                raise ModelError(f"they hold {size:,} bytes; {MOST_ATTACHED_BYTES:,} is most")
+            return {entry.filename: archive.read(entry) for entry in archive.infolist()}
+    except (zipfile.BadZipFile, zlib.error, ValueError, RuntimeError, EOFError) as error:
+        raise ModelError(f"the files attached to the model cannot be read: {error}") from None
+
+
+def with_attached_files(content: bytes, files: Mapping[str, bytes]) -> bytes:
+    """The model with files appended as a zip, which runtimes ignore and `unzip` reads."""
+    combined = io.BytesIO(content)
+    with zipfile.ZipFile(combined, "a", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in files.items():
+            archive.writestr(name, data)
+    return combined.getvalue()
+
+
+def _tensor(table: Table) -> TensorMetadata:
+    found = TensorMetadata(table.string("name"))
+    for unit in table.tables("process_units", "Union"):
+        if options := _member(unit, _NORMALIZATION_OPTIONS, "Normalization"):
+            found = found._replace(mean=options.numbers("mean"), std=options.numbers("std"))
+    if audio := _member(table.table("content", "Union"), _AUDIO_PROPERTIES, "Audio"):
+        found = found._replace(sample_rate=audio.scalar("sample_rate"))
+    files = table.tables("associated_files", "File")
+    labels = (file.string("name") for file in files if file.scalar("type") in _LABEL_FILE_TYPES)
+    return found._replace(labels=next(labels, ""))
+
+
+def _member(union: Table | None, code: int, kind: str) -> Table | None:
+    return union.table("value", kind) if union and union.scalar("type") == code else None
+
+
+def _field(slot: int, scalar: str = "", element: str = "") -> Field:
+    form = struct.Struct(scalar) if scalar else None
+    return Field(slot, 0, lambda *_: None, form, np.dtype(element) if element else None)
+
+
+_FIELDS = {
+    "Model": {"subgraphs": _field(3)},
+    "Subgraph": {"inputs": _field(2), "outputs": _field(3)},
+    "Tensor": {
+        "name": _field(0),
+        "content": _field(3),
+        "process_units": _field(4),
+        "associated_files": _field(6),
+    },
+    "Union": {"type": _field(0, "<B"), "value": _field(1)},
+    "Normalization": {"mean": _field(0, element="<f4"), "std": _field(1, element="<f4")},
+    "Audio": {"sample_rate": _field(0, "<I")},
+    "File": {"name": _field(0), "type": _field(2, "<b")},
+}
+"""The part of the metadata schema that is used here. The `tflite` package has none of it."""
+
+
+class _Table(Table):
+    fields_of = staticmethod(_FIELDS.__getitem__)

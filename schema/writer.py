@@ -1,0 +1,181 @@
+"""Writes records as a .tflite file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import flatbuffers
+import numpy as np
+
+from microinterp.schema import layout
+from microinterp.schema.errors import ModelError
+from microinterp.schema.options import builtin_option_fields, encode_custom_options, options_table
+from microinterp.schema.records import Model, Operator, Signature, Subgraph, TensorInfo
+from microinterp.schema.weights import pack_int4
+
+BUFFER_ALIGNMENT = 16
+
+
+def write_model(model: Model) -> bytes:
+    """Encode a model. It is not validated, so that tests can make bad files too."""
+    return _ModelWriter().model(model)
+
+
+class TableWriter:
+    """Writes tables of the schema. Each method returns an offset for a later table to hold."""
+
+    def __init__(self) -> None:
+        self.builder = flatbuffers.Builder()
+
+    def table(self, kind: str, /, **values: Any) -> int:
+        """Write a table from numbers, strings, offsets and lists of them. None is left out."""
+        fields = layout.fields(kind)
+        stored = {
+            name: self._stored(fields[name], value)
+            for name, value in values.items()
+            if value is not None
+        }
+        self.builder.StartObject(max((field.slot + 1 for field in fields.values()), default=0))
+        for name, value in stored.items():
+            fields[name].adder(self.builder, value)
+        return int(self.builder.EndObject())
+
+    def buffer(self, content: bytes) -> int:
+        self.builder.Prep(BUFFER_ALIGNMENT, len(content))
+        return self.table("Buffer", data=content or None)
+
+    def finish(self, root: int) -> bytes:
+        self.builder.Finish(root, layout.IDENTIFIER)
+        return bytes(self.builder.Output())
+
+    def _stored(self, field: layout.Field, value: Any) -> Any:
+        if field.scalar is not None:
+            return type(field.default)(value)
+        if isinstance(value, str):
+            return self.builder.CreateString(value)
+        if isinstance(value, bytes):
+            return self.builder.CreateByteVector(value)
+        if isinstance(value, int):
+            return value
+        if field.element is not None:
+            return self.builder.CreateNumpyVector(np.asarray(value, field.element))
+        self.builder.StartVector(4, len(value), 4)
+        for offset in reversed(value):
+            self.builder.PrependUOffsetTRelative(offset)
+        return self.builder.EndVector()
+
+
+class _ModelWriter(TableWriter):
+    def __init__(self) -> None:
+        super().__init__()
+        self.buffers = [self.buffer(b"")]
+        self.codes: dict[tuple[str, int], int] = {}
+
+    def model(self, model: Model) -> bytes:
+        subgraphs = [self.subgraph(subgraph) for subgraph in model.subgraphs]
+        metadata = [
+            self.table("Metadata", name=name, buffer=self.buffer_index(value))
+            for name, value in model.metadata.items()
+        ]
+        root = self.table(
+            "Model",
+            version=layout.SCHEMA_VERSION,
+            operator_codes=[self.code(*code) for code in self.codes],
+            subgraphs=subgraphs,
+            description=model.description,
+            buffers=self.buffers,
+            metadata=metadata or None,
+            signature_defs=[self.signature(signature) for signature in model.signatures] or None,
+        )
+        return self.finish(root)
+
+    def buffer_index(self, content: bytes) -> int:
+        self.buffers.append(self.buffer(content))
+        return len(self.buffers) - 1
+
+    def code(self, name: str, version: int) -> int:
+        builtins = layout.codes("BuiltinOperator")
+        code = builtins.get(name, builtins["CUSTOM"])
+        return self.table(
+            "OperatorCode",
+            deprecated_builtin_code=min(code, builtins["PLACEHOLDER_FOR_GREATER_OP_CODES"]),
+            builtin_code=code,
+            custom_code=None if name in builtins else name,
+            version=version,
+        )
+
+    def subgraph(self, subgraph: Subgraph) -> int:
+        return self.table(
+            "SubGraph",
+            tensors=[self.tensor(tensor) for tensor in subgraph.tensors],
+            inputs=subgraph.inputs,
+            outputs=subgraph.outputs,
+            operators=[self.operator(operator) for operator in subgraph.operators],
+            name=subgraph.name,
+        )
+
+    def tensor(self, tensor: TensorInfo) -> int:
+        type_name = tensor.stored_type or np.dtype(tensor.dtype).name.upper()
+        if type_name not in layout.codes("TensorType"):
+            raise ModelError(f"tensor {tensor.name!r} is {type_name}, which .tflite cannot hold")
+        buffer = quantization = None
+        if tensor.data is not None:
+            values = np.asarray(tensor.data, tensor.dtype)
+            buffer = self.buffer_index(
+                (pack_int4(values) if type_name == "INT4" else values).tobytes()
+            )
+        if tensor.quantization is not None:
+            quantization = self.table(
+                "QuantizationParameters",
+                scale=tensor.quantization.scales,
+                zero_point=tensor.quantization.zero_points,
+                quantized_dimension=tensor.quantization.axis,
+            )
+        return self.table(
+            "Tensor",
+            name=tensor.name,
+            type=layout.codes("TensorType")[type_name],
+            shape=tensor.shape,
+            shape_signature=tensor.shape_signature,
+            has_rank=True,
+            buffer=buffer,
+            quantization=quantization,
+            is_variable=tensor.is_variable,
+        )
+
+    def operator(self, operator: Operator) -> int:
+        return self.table(
+            "Operator",
+            opcode_index=self.codes.setdefault((operator.name, operator.version), len(self.codes)),
+            inputs=operator.inputs,
+            outputs=operator.outputs,
+            intermediates=operator.intermediates or None,
+            **self.options(operator),
+        )
+
+    def options(self, operator: Operator) -> dict[str, Any]:
+        """The fields of an Operator table that hold its options."""
+        if operator.custom_options:
+            return {"custom_options": operator.custom_options}
+        if not operator.options:
+            return {}
+        if operator.name not in layout.codes("BuiltinOperator"):
+            return {"custom_options": encode_custom_options(operator.options)}
+        values = builtin_option_fields(operator.name, operator.options)
+        table = options_table(operator.name)
+        assert table is not None
+        return {table.union: self.table(table.kind, **values), f"{table.union}_type": table.code}
+
+    def signature(self, signature: Signature) -> int:
+        def named(tensors: Mapping[str, int]) -> Sequence[int]:
+            return [
+                self.table("TensorMap", name=name, tensor_index=index)
+                for name, index in tensors.items()
+            ]
+
+        return self.table(
+            "SignatureDef",
+            signature_key=signature.key,
+            subgraph_index=signature.subgraph,
+            inputs=named(signature.inputs),
+            outputs=named(signature.outputs),
+        )
