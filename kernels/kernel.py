@@ -70,6 +70,8 @@ class Kernel:
         self.loops: list[Loop] | None = None
         self.at_run_time = False
         """Set where `configure()` runs just before `execute()`, so that all inputs have values."""
+        self.consulted: list[Tensor] = []
+        """The inputs, constants aside, whose values `configure()` has read."""
         for option, value in options.items():
             if option not in self.option_names():
                 known = ", ".join(sorted(self.option_names())) or "none"
@@ -125,6 +127,8 @@ class Kernel:
         """
         if not (tensor.is_constant or self.at_run_time):
             raise NeedsValues(f"the output's shape depends on the values of {tensor}")
+        if not tensor.is_constant:
+            self.consulted.append(tensor)
         return tensor.data
 
     def _check_operands(self) -> None:
@@ -134,7 +138,7 @@ class Kernel:
         if len(self.operands) > len(names):
             raise ConfigureError(f"takes {len(names)} inputs but has {len(self.operands)}")
         for position, name in enumerate(names):
-            if self.optional(position) is None and not name.endswith("?"):
+            if self.optional(position) is None and "?" not in name:
                 raise ConfigureError(f"input {position} ({name.rstrip('.')}) is missing")
         if self.output_count not in (None, len(self.outputs)):
             raise ConfigureError(f"gives {self.output_count} outputs but has {len(self.outputs)}")

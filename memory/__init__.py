@@ -5,6 +5,7 @@ from microinterp.memory.lifetimes import Lifetimes, Step, find_lifetimes
 from microinterp.memory.managers import ArenaManager, CheckingManager, HeapManager, MemoryManager
 from microinterp.memory.placement import Buffer
 from microinterp.memory.planner import Overlap, Plan, plan
+from microinterp.memory.pool import Pool
 from microinterp.memory.tensor import Tensor
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "MemoryManager",
     "Overlap",
     "Plan",
+    "Pool",
     "Step",
     "Tensor",
     "UnsafePlanError",

@@ -11,7 +11,7 @@ from microinterp.memory.lifetimes import Lifetimes
 from microinterp.memory.placement import Holes
 from microinterp.memory.planner import aligned, merge_in_place, plan
 from microinterp.memory.tensor import Tensor
-from microinterp.schema import Array, ExecutionError, InputError, LimitError
+from microinterp.schema import Array, ExecutionError, InputError, LimitError, Limits
 
 ALIGNMENT = 64
 """A cache line, and the widest vector."""
@@ -31,9 +31,8 @@ def _from_boundary(block: Array, alignment: int) -> Array:
     return block[-block.__array_interface__["data"][0] % alignment :]
 
 
-def check_size(size: int, limit: int | None) -> None:
-    if limit is not None and size > limit:
-        raise LimitError(f"tensors need {size:,} bytes, past the limit arena_bytes of {limit:,}")
+def _check_size(size: int, limits: Limits) -> None:
+    limits.check("arena_bytes", size, "the working memory in bytes")
 
 
 class MemoryManager:
@@ -50,10 +49,10 @@ class MemoryManager:
         """Take the tensor's memory back."""
         tensor.place(None)
 
-    def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limit: int | None) -> None:
-        """Give memory to a graph's tensors and its `state`, unless that takes over `limit` bytes."""
+    def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limits: Limits) -> None:
+        """Give memory to a graph's tensors and its `state`, unless that passes the limits."""
         tensors = [*lifetimes.tensors, *state]
-        check_size(sum(tensor.nbytes for tensor in tensors), limit)
+        _check_size(sum(tensor.nbytes for tensor in tensors), limits)
         for tensor in tensors:
             self.allocate(tensor)
 
@@ -101,10 +100,10 @@ class ArenaManager(MemoryManager):
                 if self._block is not None:
                     self._holes.give(start, size)
 
-    def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limit: int | None) -> None:
+    def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limits: Limits) -> None:
         layout = plan(lifetimes.buffers, lifetimes.overlaps, ALIGNMENT)
         *starts, state_size = accumulate((aligned(t.nbytes, ALIGNMENT) for t in state), initial=0)
-        check_size(layout.size + state_size, limit)
+        _check_size(layout.size + state_size, limits)
         self._check_room(layout.size + state_size)
         self._place(state, starts, state_size)
         self._place(lifetimes.tensors, layout.offsets, layout.size)
@@ -163,9 +162,9 @@ class CheckingManager(MemoryManager):
             del self._tenants[tensor]
         super().release(tensor)
 
-    def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limit: int | None) -> None:
+    def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limits: Limits) -> None:
         slot_of, slots = merge_in_place(lifetimes.buffers, lifetimes.overlaps)
-        check_size(sum(slot.size for slot in slots) + sum(t.nbytes for t in state), limit)
+        _check_size(sum(slot.size for slot in slots) + sum(t.nbytes for t in state), limits)
         tenants = defaultdict(list)
         for tensor, slot in zip(lifetimes.tensors, slot_of, strict=True):
             tenants[slot].append(tensor)

@@ -58,7 +58,7 @@ def aligned(size: int, alignment: int) -> int:
 def merge_in_place(
     buffers: Sequence[Buffer], overlaps: Iterable[Overlap]
 ) -> tuple[list[int], list[Buffer]]:
-    """Join each chain of in-place buffers into one slot. Gives each buffer's slot, and the slots."""
+    """Join each in-place chain into one slot. Gives each buffer's slot, and the slots."""
     sources: dict[int, list[int]] = {}
     for pair in overlaps:
         if pair.lead is None:

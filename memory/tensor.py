@@ -15,6 +15,7 @@ class Tensor:
 
     A constant's values are fixed before `configure()`, so kernels may pack or fold them.
     A variable keeps its values from one inference to the next.
+    A dynamic tensor gets its shape, and its memory, only while an inference runs.
     """
 
     def __init__(
@@ -32,6 +33,7 @@ class Tensor:
         self.name = name
         self.is_variable = is_variable
         self.is_constant = False
+        self.is_dynamic = False
         self.block: Array | None = None
         """The bytes that hold this tensor from `offset` on, perhaps among others."""
         self.offset = 0
@@ -60,6 +62,11 @@ class Tensor:
     def place(self, block: Array | None, offset: int = 0) -> None:
         """Keep the values at `offset` in a flat array of bytes; None takes the memory away."""
         self.block, self.offset = block, offset
+
+    def freeze(self, source: "Tensor") -> None:
+        """Become a constant, over the memory of a tensor whose values will not change again."""
+        self.shape, self.is_constant = source.shape, True
+        self.place(source.block, source.offset)
 
     @property
     def data(self) -> Array:

@@ -1,1 +1,33 @@
 """An exact, fast interpreter for .tflite models."""
+
+from microinterp.interpreter import Interpreter
+from microinterp.kernels import Kernel
+from microinterp.litert import OpResolverType, SignatureRunner, load_delegate
+from microinterp.observers import Observer
+from microinterp.schema import (
+    ConfigureError,
+    Error,
+    ExecutionError,
+    InputError,
+    LimitError,
+    Limits,
+    ModelError,
+    UnsupportedError,
+)
+
+__all__ = [
+    "ConfigureError",
+    "Error",
+    "ExecutionError",
+    "InputError",
+    "Interpreter",
+    "Kernel",
+    "LimitError",
+    "Limits",
+    "ModelError",
+    "Observer",
+    "OpResolverType",
+    "SignatureRunner",
+    "UnsupportedError",
+    "load_delegate",
+]

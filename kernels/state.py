@@ -1,0 +1,76 @@
+"""The tensors that keep their values from one inference to the next."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from microinterp.kernels.loops.copy import Copy
+from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.view import View
+from microinterp.memory import Tensor
+from microinterp.schema import Array
+
+
+class State:
+    """One model's variables, by name. All its signatures share them."""
+
+    def __init__(self) -> None:
+        self.variables: dict[str, Tensor] = {}
+        self.resources: list[str] = []
+        """The name of the variable that each resource handle stands for."""
+        self.initializers: set[int] = set()
+        """The subgraphs that CALL_ONCE has evaluated."""
+        self.unset: set[Tensor] = set()
+        """The variables that are yet to be given their initial values."""
+        self._handles: dict[str, int] = {}
+        self._initial: dict[Tensor, Array] = {}
+
+    def __contains__(self, tensor: Tensor) -> bool:
+        return tensor in self._initial
+
+    def handle(self, name: str) -> int:
+        if name not in self._handles:
+            self._handles[name] = len(self.resources)
+            self.resources.append(name)
+        return self._handles[name]
+
+    def is_resource(self, name: str) -> bool:
+        return name in self._handles
+
+    def adopt(self, name: str, tensor: Tensor) -> Tensor:
+        """The variable of this name. `tensor` becomes it, unless it has that type and shape."""
+        known = self.variables.get(name)
+        if known and (known.dtype, known.shape) == (tensor.dtype, tensor.shape):
+            return known
+        if known:
+            del self._initial[known]
+            self.unset.discard(known)
+        self.variables[name] = tensor
+        zero = np.array(tensor.zero_point).astype(tensor.dtype)
+        self.set_initial(tensor, np.broadcast_to(zero, tensor.shape))
+        return tensor
+
+    def initial(self, variable: Tensor) -> Array:
+        return self._initial[variable]
+
+    def set_initial(self, variable: Tensor, values: Array) -> None:
+        self._initial[variable] = values
+        self.unset.add(variable)
+
+    def reset_loops(self, variables: Iterable[Tensor]) -> list[Loop]:
+        """Loops that give variables of fixed shape their initial values."""
+        return [Copy(_compact(self._initial[v]), v) for v in variables if v.size]
+
+
+def _compact(values: Array) -> View:
+    """The values as a constant: of one element if they are all the same."""
+    elements = values.reshape(-1, 1).view(np.uint8) if any(values.strides) else np.zeros((1, 1))
+    return View.constant(values.flat[0] if (elements == elements[0]).all() else values)
+
+
+def overwrite(variable: Tensor, values: Array) -> None:
+    """Give a variable these values, and their shape too if it is dynamic."""
+    if variable.is_dynamic:
+        variable.shape = values.shape
+        variable.place(np.empty(variable.nbytes, np.uint8))
+    variable.data[...] = values

@@ -1,0 +1,49 @@
+"""Tensors and operators, described in LiteRT's dictionaries."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from microinterp.schema import ABSENT, Quantization, Shape, Subgraph, TensorInfo
+
+Details: TypeAlias = dict[str, Any]
+
+
+def tensor_details(info: TensorInfo, index: int, shape: Shape) -> Details:
+    quantization = info.quantization or Quantization.of([])
+    scales, zero_points = quantization.scales, quantization.zero_points
+    return {
+        "name": info.name,
+        "index": index,
+        "shape": np.array(shape, np.int32),
+        "shape_signature": np.array(info.shape_signature or shape, np.int32),
+        "dtype": _element_type(info),
+        "quantization": (scales.item(), zero_points.item()) if len(scales) == 1 else (0.0, 0),
+        "quantization_parameters": {
+            "scales": scales.copy(),
+            "zero_points": zero_points.astype(np.int32),
+            "quantized_dimension": quantization.axis,
+            "block_size": 0,
+        },
+        "sparsity_parameters": {},
+    }
+
+
+def operator_details(subgraph: Subgraph, index: int) -> Details:
+    operator = subgraph.operators[index]
+    operand_types, result_types = (
+        [_element_type(subgraph.tensors[number]) for number in side if number != ABSENT]
+        for side in (operator.inputs, operator.outputs)
+    )
+    return {
+        "index": index,
+        "op_name": operator.name,
+        "inputs": np.array(operator.inputs, np.int32),
+        "outputs": np.array(operator.outputs, np.int32),
+        "operand_types": operand_types,
+        "result_types": result_types,
+    }
+
+
+def _element_type(info: TensorInfo) -> type:
+    return np.object_ if info.stored_type == "RESOURCE" else info.dtype.type

@@ -1,0 +1,160 @@
+"""Model records to tensors and kernels, and the refusal of what has no kernel."""
+
+import os
+from collections.abc import Mapping, Sequence
+from functools import cache
+from types import UnionType
+from typing import Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin, get_type_hints
+
+from microinterp.kernels import REGISTRY, Kernel
+from microinterp.kernels.kernel import Match
+from microinterp.memory import Tensor
+from microinterp.schema import (
+    ABSENT,
+    ConfigureError,
+    Model,
+    ModelError,
+    Operator,
+    Subgraph,
+    TensorInfo,
+    UnsupportedError,
+)
+
+Kernels: TypeAlias = Mapping[str, type[Kernel]]
+"""A kernel class for each operator's name."""
+
+_BEFORE_COMPILING = "use the .tflite file from before it was compiled"
+_VENDOR_REMEDIES = {
+    "edgetpu-custom-op": f"this is code for an Edge TPU; {_BEFORE_COMPILING} by edgetpu_compiler",
+    "ethos-u": f"this is code for an Ethos-U; {_BEFORE_COMPILING} by Vela",
+}
+_FLEX_REMEDY = (
+    "this is a TensorFlow (Flex) operator; convert the model again without SELECT_TF_OPS, "
+    "or supply a kernel"
+)
+_TYPE_REMEDIES = {
+    "STRING": "string tensors are not supported; move the text handling out of the model",
+    "VARIANT": "tensor lists are not supported; convert the model again with fixed shapes",
+}
+
+
+class Unsupported(NamedTuple):
+    """An operator that cannot run, why, and where the model has it."""
+
+    name: str
+    reason: str
+    places: list[str]
+
+    def __str__(self) -> str:
+        more = f" and {len(self.places) - 1} more" if len(self.places) > 1 else ""
+        return f"{self.name} at {self.places[0]}{more}: {self.reason}"
+
+
+def read_file(path: "str | os.PathLike[str]") -> bytes:
+    try:
+        with open(path, "rb") as file:
+            return file.read()
+    except OSError as error:
+        raise ModelError(f"could not open {os.fspath(path)!r}: {error.strerror}") from None
+
+
+def place_of(subgraph: int, number: int) -> str:
+    return f"subgraph {subgraph}, operator {number}" if subgraph else f"operator {number}"
+
+
+def find_unsupported(model: Model, kernels: Kernels = REGISTRY) -> list[Unsupported]:
+    """Everything that an entry point could reach and no kernel can run."""
+    found: dict[tuple[str, str], list[str]] = {}
+    reached = list(dict.fromkeys([0, *(signature.subgraph for signature in model.signatures)]))
+    seen = set(reached)
+    for index in reached:
+        subgraph = model.subgraphs[index]
+        for number, operator in enumerate(subgraph.operators):
+            if reason := _objection(subgraph, operator, kernels):
+                name = operator.name if operator.name.isprintable() else repr(operator.name)
+                found.setdefault((name, reason), []).append(place_of(index, number))
+            for option, called in operator.options.items():
+                is_call = option.endswith("subgraph_index") and not operator.custom_options
+                if is_call and called not in seen:
+                    seen.add(called)
+                    reached.append(called)
+        for number in subgraph.inputs:
+            if reason := _TYPE_REMEDIES.get(subgraph.tensors[number].stored_type or ""):
+                found.setdefault(("an input", reason), []).append(f"tensor {number}")
+    return [Unsupported(name, reason, places) for (name, reason), places in found.items()]
+
+
+def check_supported(model: Model, kernels: Kernels = REGISTRY) -> None:
+    if unsupported := find_unsupported(model, kernels):
+        lines = "".join(f"\n  {entry}" for entry in unsupported)
+        raise UnsupportedError(f"the model needs what microinterp lacks:{lines}")
+
+
+def _objection(subgraph: Subgraph, operator: Operator, kernels: Kernels) -> str | None:
+    name, cls = operator.name, kernels.get(operator.name)
+    if cls is None and (name in _VENDOR_REMEDIES or name.startswith("Flex")):
+        return _VENDOR_REMEDIES.get(name, _FLEX_REMEDY)
+    operands = [subgraph.tensors[i] if i != ABSENT else None for i in operator.inputs]
+    tensors = operands + [subgraph.tensors[index] for index in operator.outputs]
+    for tensor in tensors:
+        if tensor and tensor.stored_type in _TYPE_REMEDIES:
+            return _TYPE_REMEDIES[tensor.stored_type]
+    if cls is None:
+        return "there is no kernel for it; supply one with Interpreter(kernels=...)"
+    typed = tensors[cls.typed_by] if -len(tensors) <= cls.typed_by < len(tensors) else None
+    if typed and cls.dtypes and typed.dtype not in cls.dtypes:
+        names = ", ".join(sorted(dtype.name for dtype in cls.dtypes))
+        return f"it does not take {typed.dtype}; it takes {names}"
+    return None
+
+
+def make_tensor(info: TensorInfo) -> Tensor:
+    """A constant, or a tensor with no memory whose shape is only the file's word."""
+    if info.data is None or info.is_variable:
+        return Tensor(
+            info.dtype, info.shape, info.quantization, name=info.name, is_variable=info.is_variable
+        )
+    return Tensor.constant(info.data, info.quantization, name=info.name)
+
+
+def make_kernel(
+    cls: type[Kernel], operator: Operator, tensors: Sequence[Tensor], match: Match, origin: str
+) -> Kernel:
+    """An operator's kernel, given those of the options that it declares."""
+    kinds = _option_kinds(cls)
+    options = {name: value for name, value in operator.options.items() if name in kinds}
+    for name, value in options.items():
+        if not _is_of_kind(value, kinds[name]):
+            kind = kinds[name].__name__ if isinstance(kinds[name], type) else kinds[name]
+            raise ConfigureError(f"{origin}: option {name} is {value!r:.60} but must be {kind}")
+    if "custom_options" in kinds:
+        options["custom_options"] = operator.custom_options
+    kernel = cls(
+        *(None if index == ABSENT else tensors[index] for index in operator.inputs),
+        [tensors[index] for index in operator.outputs],
+        match=match,
+        intermediates=[tensors[index] for index in operator.intermediates],
+        **options,
+    )
+    kernel.origin = origin
+    return kernel
+
+
+@cache
+def _option_kinds(cls: type[Kernel]) -> dict[str, Any]:
+    hints = get_type_hints(cls)
+    return {name: hints[name] for name in cls.option_names()}
+
+
+def _is_of_kind(value: object, kind: Any) -> bool:
+    """Whether a value suits an annotation. One that says nothing of plain values takes any."""
+    family, members = get_origin(kind) or kind, get_args(kind)
+    if family in (Union, UnionType):
+        return any(_is_of_kind(value, member) for member in members)
+    if family is Literal:
+        return value in members
+    if family in (Sequence, tuple, list):
+        element = members[0] if members else Any
+        return isinstance(value, tuple | list) and all(_is_of_kind(x, element) for x in value)
+    accepted: dict[Any, Any] = {bool: int, float: int | float, Any: object}
+    return not isinstance(family, type) or isinstance(value, accepted.get(family, family))

@@ -1,0 +1,125 @@
+"""A graph with memory and an engine: something that can run."""
+
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from numpy import ndarray
+
+from microinterp.arguments import check_count, checked
+from microinterp.deferred import touched
+from microinterp.graph import Graph
+from microinterp.kernels.kernel import Match
+from microinterp.kernels.loops.control import Callback
+from microinterp.kernels.loops.loop import Engine, Loop, NumpyEngine
+from microinterp.loader import Kernels
+from microinterp.memory import MemoryManager, Tensor, find_lifetimes
+from microinterp.observers import Observer, observed_loops
+from microinterp.schedule import schedule
+from microinterp.schema import Array, Limits
+
+if TYPE_CHECKING:
+    from microinterp.compiler.engine import BatchRunner
+
+
+class Settings(NamedTuple):
+    """What an interpreter was asked for, besides the model."""
+
+    compiles: bool
+    match: Match
+    threads: int | None
+    preserves: bool
+    limits: Limits
+    kernels: Kernels
+    observers: tuple[Observer, ...]
+    memory: MemoryManager | None
+    progress: Callable[[int, int], None] | None
+
+
+class Session:
+    """An entry point, placed in memory and prepared for the input shapes of its graph."""
+
+    def __init__(self, graph: Graph, settings: Settings, memory: MemoryManager) -> None:
+        self.graph, self._settings, self._memory = graph, settings, memory
+        if settings.observers:
+            loops = observed_loops(graph, settings.observers)
+        else:
+            loops = graph.loops if settings.preserves else graph.optimized()
+        kept = [*graph.inputs, *graph.outputs]
+        if settings.preserves:
+            kept += (output for kernel in graph.kernels for output in kernel.outputs)
+        self.readable = set(kept)
+        """The tensors, besides constants and variables, that keep their values after a run."""
+        kept = [tensor for tensor in kept if not (tensor.is_dynamic or tensor.is_variable)]
+        steps = [step for _, step in schedule(loops, graph.inputs)]
+        lifetimes = find_lifetimes(steps, graph.inputs, kept)
+        variables = graph.state.variables.values()
+        homeless = [v for v in variables if v.block is None and not v.is_dynamic]
+        memory.arrange(lifetimes, homeless, settings.limits)
+        self._planned = lifetimes.tensors
+        self._targets = [(t.data, t.dtype, t.shape, t) for t in graph.inputs]
+        self.copiers = [partial(_copy, t) if t.is_dynamic else t.data.copy for t in graph.outputs]
+        """For each output, a function that gives a copy of it."""
+        self.loops = self._watched(loops) if memory.watches_steps else loops
+
+    def prepare(self, identity: str | None) -> None:
+        """Make `execute`, which runs one inference. `identity` is as for `Engine.prepare`."""
+        self._identity = identity
+        self.execute = self._engine().prepare(self.loops, identity)
+
+    def run(self, values: Sequence[Any]) -> list[Array]:
+        """One inference on stored values. Small models make the cost of each line here count."""
+        if len(values) != len(self._targets):
+            check_count(self.graph.inputs, values)
+        position = 0
+        for target, dtype, shape, tensor in self._targets:
+            value = values[position]
+            fits = type(value) is ndarray and value.dtype is dtype and value.shape == shape
+            target[...] = value if fits else checked(tensor, value)
+            position += 1  # noqa: SIM113
+        self.execute()
+        results = []
+        for copy in self.copiers:
+            results.append(copy())
+        return results
+
+    @cached_property
+    def execute_batch(self) -> "BatchRunner | None":
+        """Runs many samples in native code, if the graph is all compiled and keeps no state."""
+        graph = self.graph
+        is_plain = all(loop.compiles for loop in self.loops) and not graph.variables
+        if not (self._settings.compiles and is_plain) or self._settings.preserves:
+            return None
+        from microinterp.compiler import NumbaEngine
+
+        engine = NumbaEngine(progress=self._settings.progress)
+        return engine.prepare_batch(self.loops, graph.inputs, graph.outputs, self._identity)
+
+    def close(self) -> None:
+        """Give back the memory. Variables keep theirs."""
+        for tensor in self._planned:
+            self._memory.release(tensor)
+
+    def _engine(self) -> Engine:
+        if not self._settings.compiles:
+            return NumpyEngine()
+        from microinterp.compiler import NumbaEngine
+
+        return NumbaEngine(self._settings.threads or 1, progress=self._settings.progress)
+
+    def _watched(self, loops: Sequence[Loop]) -> list[Loop]:
+        """The loops, with calls that tell the memory manager how far the inference has come."""
+        used = [touched([loop]) for loop in loops]
+        last = {tensor: number for number, tensors in enumerate(used) for tensor in tensors}
+        fresh: set[Tensor] = set(self._planned).difference(self.graph.inputs)
+        watched: list[Loop] = [Callback(partial(self._memory.begin, fresh))]
+        for number, (loop, tensors) in enumerate(zip(loops, used, strict=True)):
+            dead = [
+                t for t in tensors if last[t] == number and t in fresh and t not in self.readable
+            ]
+            watched += [loop, Callback(partial(self._memory.retire, tensors, dead))]
+        return watched
+
+
+def _copy(tensor: Tensor) -> Array:
+    return tensor.data.copy()
