@@ -40,6 +40,7 @@ class Function:
         self.target = target
         self.parameters: list[View | Array | Scratch] = []
         self.scratch_bytes = 0
+        self.overlaps: list[tuple[View, View, int | None]] = []
         self.failures: list[str] = []
         """The message of each run-time check; the first has status 1."""
         self.shared_items = 0
@@ -68,10 +69,16 @@ class Function:
 
     def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
         """Uninitialised working memory, aligned for any vector and private to the thread."""
-        alignment = max(self.target.vector_bytes, 8)
-        offset = -(-self.scratch_bytes // alignment) * alignment
+        offset = -(-self.scratch_bytes // self.target.alignment) * self.target.alignment
         self.scratch_bytes = offset + count * np.dtype(dtype).itemsize
         return self.address(Scratch(offset), dtype)
+
+    def may_overlap(self, output: "View", source: "View", lead: int | None) -> None:
+        """Let a device's plan start `output` at least `lead` bytes below a `source` that dies here.
+
+        With no `lead`, the two may start at one address.
+        """
+        self.overlaps.append((output, source, lead))
 
     def address(self, source: "View | Array | Scratch", dtype: DTypeLike) -> Pointer:
         self.parameters.append(source)

@@ -49,6 +49,11 @@ class Target:
         return 16 if self.is_aarch64 or self.has("neon") else 0
 
     @property
+    def alignment(self) -> int:
+        """The bytes that suit any vector or number."""
+        return max(self.vector_bytes, 8)
+
+    @property
     def vector_registers(self) -> int:
         return 32 if self.avx512 or self.is_aarch64 else 16
 
