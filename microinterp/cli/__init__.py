@@ -8,10 +8,15 @@ from collections.abc import Callable, Sequence
 
 import typer
 
+from microinterp.cli import bench, compare, run
 from microinterp.cli.console import complain
 from microinterp.schema import Error
 
-COMMANDS: tuple[Callable[..., None], ...] = ()
+COMMANDS: tuple[Callable[..., None], ...] = (
+    run.run,
+    compare.compare,
+    bench.bench,
+)
 
 app = typer.Typer(
     help="Run, inspect, compare, time and export .tflite models.",

@@ -1,11 +1,14 @@
 """The arguments and options that several commands share."""
 
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
-ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite file.")]
+from microinterp.schema import InputError
+
+ModelArgument = Annotated[Path, typer.Argument(help="A .tflite file.")]
 JsonOption = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 HtmlOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="Also write a self-contained HTML page.")
@@ -17,3 +20,40 @@ MatchOption = Annotated[
     Literal["litert", "micro"],
     typer.Option(help="Whose integers to give where LiteRT and TFLite Micro disagree."),
 ]
+
+
+def _numbers(text: str) -> list[float]:
+    return [float(part) for part in text.split(",")]
+
+
+def _reading(help: str, **settings: Any) -> Any:
+    return typer.Option(help=help, rich_help_panel="Reading inputs", **settings)
+
+
+ValuesOption = Annotated[
+    Literal["auto", "real", "stored"],
+    _reading("Whether numbers are real values to quantise, or the input's stored integers."),
+]
+MeanOption = Annotated[
+    Sequence[float] | None,
+    _reading("Subtract this, or R,G,B. Pixels are 0 to 255.", metavar="X", parser=_numbers),
+]
+StdOption = Annotated[
+    Sequence[float] | None, _reading("Then divide by this, or R,G,B.", metavar="X", parser=_numbers)
+]
+RawTypeOption = Annotated[
+    str | None, _reading("The type in a .bin or .dat file, if not the input's.", metavar="TYPE")
+]
+DelimiterOption = Annotated[str | None, _reading("What separates CSV values.", metavar="CHARACTER")]
+SampleRateOption = Annotated[int | None, _reading("Resample sound to this.", metavar="HZ", min=1)]
+HopOption = Annotated[
+    int | None, _reading("The distance between windows of sound.", metavar="SAMPLES", min=1)
+]
+
+
+def protect(sources: Iterable[Path | None], *destinations: Path | None) -> None:
+    """Refuse to write over a file that the command reads."""
+    existing = [path for path in destinations if path and path.exists()]
+    for source in sources:
+        if source and source.exists() and any(map(source.samefile, existing)):
+            raise InputError(f"{source} is an input and would be overwritten; choose another name")

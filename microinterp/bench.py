@@ -1,0 +1,75 @@
+"""How long an inference takes, beside LiteRT."""
+
+from collections.abc import Callable, Iterable
+from typing import NamedTuple
+
+from microinterp.compare.child import load_litert
+from microinterp.compare.peers import TITLES, Peer, PeerError, is_installed
+from microinterp.files.feeds import Feed, StrPath, content_of, random_feeds
+from microinterp.interpreter import EngineName, Interpreter
+from microinterp.kernels.kernel import Match
+from microinterp.profiling import LayerTime, time_layers
+from microinterp.schema import read_model
+from microinterp.timing import Timing, inference, time_together
+
+FAST_PEERS = ("litert-fast", "litert-plain")
+
+
+class Benchmark(NamedTuple):
+    engine: str
+    threads: int
+    timing: Timing
+    peers: dict[str, Timing]
+    speedup: float | None
+    """Over the fastest peer, by medians."""
+
+    layers: list[LayerTime]
+    notes: list[str]
+
+
+def bench(
+    model: StrPath | bytes,
+    *,
+    layers: bool = False,
+    threads: int = 1,
+    seconds: float = 1,
+    engine: EngineName = "auto",
+    match: Match = "litert",
+    peers: Iterable[str] = FAST_PEERS,
+    progress: Callable[[int, int], None] | None = None,
+) -> Benchmark:
+    """Time setting random inputs, invoking and getting the outputs, in turns with LiteRT."""
+    content = content_of(model)
+    graph = read_model(content).subgraphs[0]
+    [feed] = random_feeds([graph.tensors[index] for index in graph.inputs])
+    interpreter = Interpreter(
+        model_content=content, num_threads=threads, engine=engine, match=match, progress=progress
+    )
+    interpreter.run(*feed.arrays)
+    calls, notes = _peer_calls(peers, content, feed, threads)
+    ours = inference(interpreter, feed.arrays)
+    timing, *others = time_together([ours, *calls.values()], seconds, progress)
+    speedup = min(other.median for other in others) / timing.median if others else None
+    session = interpreter._session(0)
+    profile = time_layers(session.loops, session.engine(), seconds) if layers else []
+    theirs = dict(zip(calls, others, strict=True))
+    return Benchmark(interpreter.engine, threads, timing, theirs, speedup, profile, notes)
+
+
+def _peer_calls(
+    peers: Iterable[str], content: bytes, feed: Feed, threads: int
+) -> tuple[dict[str, Callable[[], None]], list[str]]:
+    """An inference in each mode of LiteRT that runs the model, and why the others are left out."""
+    if not is_installed("litert"):
+        return {}, ["To time LiteRT too, run: pip install ai-edge-litert"]
+    calls, notes = {}, []
+    for name in peers:
+        try:
+            # A crash here would take this process with it, so a child goes first.
+            with Peer(name, content, read_model(content).subgraphs[0].outputs) as trial:
+                trial.values(feed)
+        except PeerError as error:
+            notes.append(str(error).splitlines()[0])
+        else:
+            calls[TITLES[name]] = inference(load_litert(name, content, threads), feed.arrays)
+    return calls, notes

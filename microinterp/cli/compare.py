@@ -1,0 +1,122 @@
+"""`microinterp compare`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from microinterp.cli import options
+from microinterp.cli.console import print_json, print_table, progress, say
+from microinterp.cli.options import EngineOption, HtmlOption, JsonOption, MatchOption, ModelArgument
+
+if TYPE_CHECKING:
+    from microinterp.compare import Comparison
+
+
+def compare(
+    model: ModelArgument,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Argument(help="Files as for `run`; random values without any."),
+    ] = None,
+    against: Annotated[
+        str,
+        typer.Option(
+            help="litert (its reference kernels), litert-fast (XNNPACK), litert-plain, micro, "
+            "a folder of tensors from a device, or the float .tflite model."
+        ),
+    ] = "litert",
+    save: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Save the first operator that differs, with its inputs."),
+    ] = None,
+    dump: Annotated[
+        Path | None, typer.Option(metavar="FOLDER", help="Write microinterp's own tensors.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=1, help="How many random inputs to draw.")] = 3,
+    seed: Annotated[int, typer.Option(min=0, help="The seed of the random inputs.")] = 0,
+    tolerance: Annotated[
+        float, typer.Option(min=0, help="For floats, as a share of a tensor's largest magnitude.")
+    ] = 1e-4,
+    min_snr: Annotated[
+        float, typer.Option(help="The decibels that outputs must keep against a float model.")
+    ] = 20,
+    engine: EngineOption = "numpy",
+    match: MatchOption = "litert",
+    html: HtmlOption = None,
+    as_json: JsonOption = False,
+    values: options.ValuesOption = "auto",
+    mean: options.MeanOption = None,
+    std: options.StdOption = None,
+    raw_type: options.RawTypeOption = None,
+    delimiter: options.DelimiterOption = None,
+    sample_rate: options.SampleRateOption = None,
+    hop: options.HopOption = None,
+) -> None:
+    """Find the first layer that differs from a peer or a device. Exits with 1 if one does."""
+    from microinterp.compare import compare
+    from microinterp.files.reading import Reading
+
+    options.protect([model, Path(against), *map(Path, inputs or [])], save, html)
+    with progress("Comparing") as report:
+        result = compare(
+            model,
+            inputs or [],
+            against=against,
+            samples=samples,
+            seed=seed,
+            tolerance=tolerance,
+            min_snr=min_snr,
+            reading=Reading(values, mean or (), std or (), raw_type, delimiter, sample_rate, hop),
+            dump=dump,
+            progress=report,
+            engine=engine,
+            match=match,
+        )
+    if save and result.reproducer:
+        save.write_bytes(result.reproducer)
+        result.notes.append(f"the first operator that differs is saved in {save}")
+    elif result.reproducer:
+        result.notes.append("--save FILE writes the first operator that differs as a model")
+    if html:
+        from microinterp.pages import comparison_page
+
+        html.write_text(comparison_page(result, model.name), encoding="utf-8")
+    if as_json:
+        print_json(result)
+    else:
+        _print_comparison(result)
+    raise typer.Exit(0 if result.agrees else 1)
+
+
+def _print_comparison(result: "Comparison") -> None:
+    if result.is_float_twin:
+        print_table(
+            [">#", "Operator", ">Tensor", "Type", ">SNR so far", ">SNR on its own"],
+            (
+                [layer.operator, layer.name, layer.tensor, layer.dtype]
+                + [f"{side.snr_db:.1f} dB" for side in (layer.accumulated, layer.isolated)]
+                for layer in result.layers
+            ),
+        )
+    else:
+        sides = [">Differ so far", ">By up to", ">On equal inputs", ">By up to"]
+        print_table(
+            [">#", "Operator", ">Tensor", "Type", ">Values", *sides, "Verdict"],
+            (
+                [
+                    *(layer.operator, layer.name, layer.tensor, layer.dtype),
+                    f"{layer.accumulated.values:,}",
+                    *(f"{layer.accumulated.differing:,}", f"{layer.accumulated.largest:.3g}"),
+                    *(f"{layer.isolated.differing:,}", f"{layer.isolated.largest:.3g}"),
+                    layer.verdict,
+                ]
+                for layer in result.layers
+            ),
+        )
+    say()
+    for note in result.notes:
+        say(f"note: {note}", "dim")
+    for reason, names in result.known_departures().items():
+        say(f"known ({', '.join(names)}): {reason}")
+    say(result.summary, "bold green" if result.agrees else "bold red")

@@ -1,0 +1,101 @@
+"""Folders of tensors: a file for each tensor, and a subfolder for each inference if several."""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from microinterp.files.arrays import load_npy, load_raw
+from microinterp.files.feeds import Feed, blaming, natural_order
+from microinterp.files.tables import read_table
+from microinterp.schema import Array, InputError, Subgraph
+
+SUFFIXES = (".npy", ".bin", ".dat", ".raw", ".csv")
+NUMBERED = re.compile(r"(?:tensor|t)?[-_]?(\d+)(?:[-_.].*)?", re.IGNORECASE)
+
+
+def write_dump(folder: Path, values: Mapping[int, Array]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    for index, array in values.items():
+        np.save(folder / f"{index}.npy", array)
+
+
+class Dump:
+    """What a device wrote. A file is named after its tensor's index, or after its name."""
+
+    def __init__(self, folder: Path, graph: Subgraph) -> None:
+        self.title, self.graph = f"the tensors in {folder}", graph
+        self.notes: list[str] = []
+        names = [_file_stem(tensor.name) for tensor in graph.tensors]
+        counts = Counter(names)
+        self._named = {name: index for index, name in enumerate(names) if counts[name] == 1}
+        subfolders = sorted(filter(Path.is_dir, folder.iterdir()), key=natural_order)
+        runs = [self._files(folder)]
+        self._runs = runs if runs[0] else list(filter(None, map(self._files, subfolders)))
+        if not self._runs:
+            raise InputError(
+                f"{folder} holds no tensor of this model; name each file after its tensor's "
+                "index, as `inspect` shows it: 12.bin or 12.npy"
+            )
+        self._taken = 0
+
+    def __len__(self) -> int:
+        return len(self._runs)
+
+    @property
+    def tensors(self) -> set[int]:
+        return {index for run in self._runs for index in run}
+
+    def feeds(self) -> Iterator[Feed]:
+        """The inputs that the device had."""
+        for number, run in enumerate(self._runs):
+            if missing := [index for index in self.graph.inputs if index not in run]:
+                raise InputError(
+                    f"the model's input, tensor {missing[0]}, is not among {self.title}; "
+                    "dump it too, or name the input's file after MODEL"
+                )
+            arrays = [self._load(run[index], index) for index in self.graph.inputs]
+            yield Feed(f"inference {number}", arrays, number == 0)
+
+    def values(self, feed: Feed) -> dict[int, Array]:
+        """The tensors of the next inference."""
+        if self._taken == len(self._runs):
+            raise InputError(f"there are more inputs than the {self._taken} among {self.title}")
+        self._taken += 1
+        run = self._runs[self._taken - 1]
+        return {index: self._load(path, index) for index, path in run.items()}
+
+    def _files(self, folder: Path) -> dict[int, Path]:
+        files: dict[int, Path] = {}
+        for path in sorted(folder.iterdir()):
+            if path.suffix.lower() not in SUFFIXES or path.name.startswith("."):
+                continue
+            numbered = NUMBERED.fullmatch(path.stem)
+            index = int(numbered[1]) if numbered else None
+            index = index if path.stem.isdigit() else self._named.get(_file_stem(path.stem), index)
+            if index is None or index >= len(self.graph.tensors):
+                self.notes.append(f"{path} names no tensor of this model, and is skipped")
+            elif files.setdefault(index, path) != path:
+                raise InputError(f"{files[index]} and {path} are both tensor {index}")
+        return files
+
+    def _load(self, path: Path, index: int) -> Array:
+        info, suffix = self.graph.tensors[index], path.suffix.lower()
+        with blaming(path):
+            if suffix == ".npy":
+                values = load_npy(path)
+            elif suffix == ".csv":
+                values = read_table(path.read_bytes())[0]
+            else:
+                values = load_raw(path, info.dtype)
+            with np.errstate(all="ignore"):
+                stored = values.astype(info.dtype) if values.dtype.kind in "biufc" else None
+            if stored is None or (info.dtype.kind in "biu" and not np.array_equal(stored, values)):
+                raise InputError(f"it holds {values.dtype}, but tensor {index} is {info.dtype}")
+        return stored.reshape(info.shape) if stored.size == np.prod(info.shape) else stored
+
+
+def _file_stem(name: str) -> str:
+    return re.sub(r"\W", "_", name)

@@ -1,0 +1,84 @@
+"""LiteRT and TFLite Micro, each in a child process, since they abort on models they dislike."""
+
+import importlib.util
+import pickle
+import signal
+import subprocess
+import sys
+import tempfile
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any, Self
+
+from microinterp.files.feeds import Feed
+from microinterp.schema import Array, ExecutionError, UnsupportedError
+from microinterp.schema.exposing import with_outputs
+
+TITLES = {
+    "litert": "LiteRT's reference kernels",
+    "litert-fast": "LiteRT with XNNPACK",
+    "litert-plain": "LiteRT without XNNPACK",
+    "micro": "TFLite Micro",
+}
+
+
+class PeerError(ExecutionError):
+    """The other runtime refused the model, or crashed on it."""
+
+
+def package_of(peer: str) -> str:
+    return "tflite-micro" if peer == "micro" else "ai-edge-litert"
+
+
+def is_installed(peer: str) -> bool:
+    return importlib.util.find_spec(package_of(peer).replace("-", "_")) is not None
+
+
+class Peer:
+    """A runtime that gives the values of some tensors for each feed. Use it in a `with` block."""
+
+    def __init__(self, name: str, content: bytes, tensors: Sequence[int]) -> None:
+        if not is_installed(name):
+            raise UnsupportedError(
+                f"{package_of(name)} is not installed; run: pip install {package_of(name)}"
+            )
+        self.title, self.tensors = TITLES[name], tensors
+        self._job = name, with_outputs(content, tensors), len(tensors)
+
+    def __enter__(self) -> Self:
+        self._log = tempfile.TemporaryFile()
+        command = [sys.executable, "-P", "-m", "microinterp.compare.child"]
+        pipe = subprocess.PIPE
+        self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._child.kill()
+        with suppress(BrokenPipeError):
+            self._child.communicate()
+        self._log.close()
+
+    def values(self, feed: Feed) -> dict[int, Array]:
+        assert self._child.stdin is not None
+        assert self._child.stdout is not None
+        try:
+            # A peer's reset misses some state, so a new stream gets a new interpreter.
+            pickle.dump((self._job if feed.starts else None, feed.arrays), self._child.stdin)
+            self._child.stdin.flush()
+            answer: Any = pickle.load(self._child.stdout)
+        except (EOFError, BrokenPipeError, pickle.UnpicklingError):
+            raise PeerError(f"{self.title} {self._end()}{self._last_words()}") from None
+        if isinstance(answer, str):
+            raise PeerError(f"{self.title} cannot run this model: {answer}{self._last_words()}")
+        return dict(zip(self.tensors, answer, strict=True))
+
+    def _end(self) -> str:
+        status = self._child.wait()
+        cause = signal.strsignal(-status) if status < 0 else f"status {status}"
+        return f"crashed on this model ({cause}); try another --against"
+
+    def _last_words(self) -> str:
+        self._log.seek(0)
+        lines = self._log.read().decode(errors="replace").splitlines()
+        worthwhile = [line for line in lines if line.strip() and not line.startswith("INFO")]
+        return "".join(f"\n  {line}" for line in worthwhile[-3:])

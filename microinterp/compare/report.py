@@ -1,0 +1,109 @@
+"""What a comparison finds."""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from microinterp.schema import Array
+
+
+@dataclass
+class Difference:
+    """How far a tensor is from the other side's, over all the inferences so far."""
+
+    values: int = 0
+    differing: int = 0
+    """Integers that are unequal, or floats that are further apart than the tolerance."""
+
+    largest: float = 0
+    """In steps for integers."""
+
+    snr_db: float = math.inf
+    """The other side's real values against the error."""
+
+    _signal: float = field(default=0, repr=False)
+    _noise: float = field(default=0, repr=False)
+
+    def add(self, ours: Array, theirs: Array, tolerance: float, zero_point: int = 0) -> int:
+        """Count in one inference, and return how many of its values differ."""
+        if ours.size == theirs.size:
+            differing = self._measure(ours.ravel(), theirs.ravel(), tolerance, zero_point)
+        else:
+            differing, self.largest, self._noise = max(ours.size, theirs.size), math.inf, math.inf
+        self.values += max(ours.size, theirs.size)
+        self.differing += differing
+        if self._noise:
+            ratio = self._signal / self._noise
+            self.snr_db = 10 * math.log10(ratio) if ratio > 0 else -math.inf
+        return differing
+
+    @np.errstate(all="ignore")
+    def _measure(self, ours: Array, theirs: Array, tolerance: float, zero_point: int) -> int:
+        wide = np.result_type(ours, theirs, np.float64)
+        unequal = (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))
+        gaps = np.abs(ours[unequal].astype(wide) - theirs[unequal])
+        gaps[np.isnan(gaps)] = math.inf
+        signal = np.abs(theirs[np.isfinite(theirs)].astype(wide) - zero_point)
+        self.largest = max(self.largest, float(gaps.max(initial=0)))
+        self._signal += float(signal @ signal)
+        self._noise += float(gaps @ gaps)
+        if ours.dtype.kind not in "fc":
+            return len(gaps)
+        share = max(tolerance, 2 * float(np.finfo(ours.dtype).eps)) if tolerance else 0
+        return int(np.count_nonzero(gaps > share * signal.max(initial=0)))
+
+
+@dataclass
+class Layer:
+    """One output of one operator."""
+
+    operator: int
+    name: str
+    tensor: int
+    tensor_name: str
+    dtype: str
+
+    accumulated: Difference = field(default_factory=Difference)
+    """With each side running the whole model."""
+
+    isolated: Difference = field(default_factory=Difference)
+    """With this operator fed the other side's own inputs."""
+
+    known: str | None = None
+    """The reason, where the difference is a known one."""
+
+    @property
+    def verdict(self) -> str:
+        if self.isolated.differing:
+            return "known" if self.known else "differs"
+        return "inherits" if self.accumulated.differing else "agrees"
+
+    def __str__(self) -> str:
+        return f"operator {self.operator} ({self.name}), tensor {self.tensor} {self.tensor_name!r}"
+
+
+@dataclass
+class Comparison:
+    against: str
+    inferences: int
+    agrees: bool
+    summary: str
+
+    culprit: Layer | None
+    """The first layer that differs on equal inputs; against a float model, the noisiest."""
+
+    is_float_twin: bool
+    notes: list[str]
+    layers: list[Layer]
+
+    reproducer: bytes | None = field(default=None, repr=False)
+    """The culprit as a one-operator .tflite, with its inputs and both results attached."""
+
+    def known_departures(self) -> dict[str, list[str]]:
+        """Each known reason for a difference, with the kinds of operator that it explains."""
+        reasons: dict[str, dict[str, None]] = {}
+        for layer in self.layers:
+            if layer.known:
+                reasons.setdefault(layer.known, {})[layer.name] = None
+        return {reason: list(names) for reason, names in reasons.items()}

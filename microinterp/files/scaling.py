@@ -1,0 +1,112 @@
+"""Numbers of any type to an input's own type. Every conversion leaves a note."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from microinterp.files.ports import Port, affine, real_range, stored_values
+from microinterp.files.reading import Reading
+from microinterp.schema import Array, DType, InputError
+
+
+def convert(values: Array, port: Port, reading: Reading, notes: list[str]) -> Array:
+    """Numbers from an array, a raw file or a table, which may be real values or stored ones."""
+    if values.dtype.kind not in ("biufc" if port.dtype.kind == "c" else "biuf"):
+        raise InputError(f"it holds {values.dtype}, but input {port} takes plain numbers")
+    if reading.mean or reading.std:
+        return from_real(normalize(values, reading.mean, reading.std, notes), port, notes)
+    if not affine(port.info):
+        return from_real(values, port, notes)
+    if reading.values == "real" or (reading.values == "auto" and _are_real(values, port)):
+        return from_real(values, port, notes)
+    stored = _exactly(values, port)
+    notes.append(f"values are taken as stored {port.dtype}, without scaling")
+    return stored
+
+
+def normalize(
+    values: Array, mean: Sequence[float], std: Sequence[float], notes: list[str], source: str = ""
+) -> Array:
+    """(values - mean) / std, along the last axis."""
+    mean, std = mean or [0], std or [1]
+    channels = values.shape[-1] if values.ndim else 1
+    if not {len(mean), len(std)} <= {1, channels}:
+        raise InputError(
+            f"mean and std need 1 or {channels} numbers, not {len(mean)} and {len(std)}"
+        )
+    if not (np.isfinite([*mean, *std]).all() and all(std)):
+        raise InputError(f"cannot scale by mean {_listed(mean)} and std {_listed(std)}")
+    notes.append(f"values become (x - {_listed(mean)}) / {_listed(std)}{source}")
+    scaled: Array = (values - np.array(mean, float)) / np.array(std, float)
+    return scaled.reshape(values.shape)
+
+
+def from_real(values: Array, port: Port, notes: list[str]) -> Array:
+    """Real values, quantised if the input is."""
+    if not (quantization := affine(port.info)):
+        if values.dtype != port.dtype:
+            notes.append(f"{values.dtype.name} is converted to {port.dtype}")
+        return _exactly(values, port)
+    notes.append(
+        f"real values are quantised to {port.dtype} with scale {quantization[0]:.6g} "
+        f"and zero point {quantization[1]}"
+    )
+    if not _within_real_range(values, port):
+        notes.append(f"values beyond {_span(*real_range(port.info))} are clipped")
+    return stored_values(values, port.info)
+
+
+def _are_real(values: Array, port: Port) -> bool:
+    """Whether numbers for a quantised input are real values. Refuses where it cannot be told."""
+    if values.dtype == port.dtype:
+        return False
+    # uint8 data is never int8 data in another box, but int64 or float64 data may well be.
+    may_be_stored = values.itemsize > port.dtype.itemsize and _fits(values, port.dtype).all()
+    may_be_real = _within_real_range(values, port)
+    if values.dtype.kind == "f":
+        return may_be_real or not may_be_stored
+    if may_be_real != may_be_stored:
+        return may_be_real
+    if may_be_real and np.array_equal(stored_values(values, port.info), values):
+        return False
+    limits = np.iinfo(port.dtype)
+    raise InputError(
+        f"its {values.dtype} values, {_span(values.min(), values.max())}, fit "
+        f"{'both' if may_be_real else 'neither'} of the readings of input {port}: real values of "
+        f"{_span(*real_range(port.info))}, or stored ones of {_span(limits.min, limits.max)}; "
+        "pass --values real or --values stored, or scale them with --mean and --std"
+    )
+
+
+def _within_real_range(values: Array, port: Port) -> bool:
+    """True if no value is clipped by more than one part in a hundred of the range."""
+    low, high = real_range(port.info)
+    slack = (high - low) / 100
+    return bool(np.all((values >= low - slack) & (values <= high + slack)))
+
+
+def _fits(values: Array, dtype: DType) -> Array:
+    """Where a type holds the value: exactly for integers, and without overflow for floats."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        converted = values.astype(dtype)
+    fits = (
+        np.isfinite(converted) == np.isfinite(values) if dtype.kind in "fc" else converted == values
+    )
+    return np.asarray(fits)
+
+
+def _exactly(values: Array, port: Port) -> Array:
+    if values.dtype == port.dtype:
+        return values
+    if (misfits := values[~_fits(values, port.dtype)]).size:
+        raise InputError(f"input {port} cannot hold the value {misfits[0]}")
+    return values.astype(port.dtype)
+
+
+def _span(low: float, high: float) -> str:
+    return f"{low:.6g} to {high:.6g}"
+
+
+def _listed(numbers: Sequence[float]) -> str:
+    text = ", ".join(f"{number:.6g}" for number in numbers)
+    return f"[{text}]" if len(numbers) > 1 else text

@@ -1,0 +1,73 @@
+"""Times functions side by side, so that a busy machine slows them all alike."""
+
+import statistics
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from microinterp.schema import Array
+
+ROUND_SECONDS = 0.002
+"""Long enough to hide the clock's own cost, and short enough to slip between other processes."""
+
+LEAST_ROUNDS = 5
+
+
+class Timing(NamedTuple):
+    """Seconds a call. Half of the rounds lay between `lower` and `upper`."""
+
+    median: float
+    lower: float
+    upper: float
+    best: float
+
+    @classmethod
+    def of(cls, seconds: Sequence[float]) -> "Timing":
+        lower, median, upper = statistics.quantiles(seconds, method="inclusive")
+        return cls(median, lower, upper, min(seconds))
+
+
+def inference(interpreter: Any, arrays: Sequence[Array]) -> Callable[[], None]:
+    """What is timed, for microinterp and LiteRT alike: set the inputs, invoke, get the outputs."""
+    indices = [details["index"] for details in interpreter.get_input_details()]
+    inputs = list(zip(indices, arrays, strict=True))
+    outputs = [details["index"] for details in interpreter.get_output_details()]
+
+    def call() -> None:
+        for index, array in inputs:
+            interpreter.set_tensor(index, array)
+        interpreter.invoke()
+        for index in outputs:
+            interpreter.get_tensor(index)
+
+    return call
+
+
+def time_together(
+    calls: Sequence[Callable[[], None]],
+    seconds: float,
+    progress: Callable[[int, int], None] | None = None,
+) -> list[Timing]:
+    """Take turns at short rounds of each call, for about `seconds` in all."""
+    repeats = [max(int(ROUND_SECONDS / min(_round(call, 1), _round(call, 1))), 1) for call in calls]
+    rounds: list[list[float]] = []
+    start, shown = time.perf_counter(), -1
+    while (spent := time.perf_counter() - start) < seconds or len(rounds) < LEAST_ROUNDS:
+        if progress and int(spent) > shown:
+            progress(shown := int(spent), max(int(seconds), shown + 1))
+        rounds.append(list(map(_round, calls, repeats)))
+    return list(map(Timing.of, zip(*rounds, strict=True)))
+
+
+def _round(call: Callable[[], None], repeats: int) -> float:
+    start = time.perf_counter()
+    for _ in range(repeats):
+        call()
+    return max(time.perf_counter() - start, 1e-9) / repeats
+
+
+def duration(seconds: float) -> str:
+    """Three figures and a unit."""
+    unit, scale = ("s", 1) if seconds >= 1 else ("ms", 1e3) if seconds >= 1e-3 else ("µs", 1e6)
+    value = seconds * scale
+    return f"{value:.{0 if value >= 100 else 1 if value >= 10 else 2}f} {unit}"
