@@ -6,7 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand, erfc, logistic
+from microinterp.kernels.codegen import Operand, erfc, logistic, select
+from microinterp.kernels.codegen.elementary import decay_minus_one
 from microinterp.kernels.codegen.integers import fraction_product
 from microinterp.kernels.elementwise import BinaryKernel, UnaryKernel
 from microinterp.kernels.fixed_functions import fixed_logistic, fixed_tanh, shift_saturating
@@ -72,7 +73,7 @@ class LeakyRelu(UnaryKernel):
     alpha: float = 0.0
 
     def formula(self, x: Operand) -> Operand:
-        return np.where(x > 0, x, x * np.float32(self.alpha))
+        return select(x > 0, x, x * np.float32(self.alpha))
 
     def quantized(self) -> Formula:
         scale, alpha = self.input.scale, float(np.float32(self.alpha))
@@ -84,7 +85,7 @@ class LeakyRelu(UnaryKernel):
             steps = centred(x, zero_point)
             below = scale_steps(steps, lower)
             below = -below if alpha < 0 else below
-            return store(np.where(steps < 0, below, scale_steps(steps, upper)))
+            return store(select(steps < 0, below, scale_steps(steps, upper)))
 
         return leaky
 
@@ -101,7 +102,7 @@ class Prelu(BinaryKernel):
         expect_type(alpha, dtypes("int8", "int16") if x.dtype == np.int16 else [x.dtype])
 
     def formula(self, x: Operand, alpha: Operand) -> Operand:
-        return np.where(x >= 0, x, x * alpha)
+        return select(x >= 0, x, x * alpha)
 
     def quantized(self) -> Formula:
         source, slopes = self.inputs
@@ -113,7 +114,7 @@ class Prelu(BinaryKernel):
         def prelu(x: Operand, alpha: Operand) -> Operand:
             steps = centred(x, source.zero_point)
             below = scale_product(steps * centred(alpha, slopes.zero_point), lower)
-            return store(np.where(steps < 0, below, scale_steps(steps, upper)))
+            return store(select(steps < 0, below, scale_steps(steps, upper)))
 
         return prelu
 
@@ -123,7 +124,7 @@ class Elu(UnaryKernel):
     """x where positive, exp(x) - 1 elsewhere."""
 
     def formula(self, x: Operand) -> Operand:
-        return np.where(x < 0, np.expm1(x), x)
+        return select(x < 0, decay_minus_one(x), x)
 
     def sample(self, x: Array) -> Array:
         return np.where(x < 0, libm("expm1f", x), x)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from microinterp.kernels.codegen import select
 from microinterp.kernels.elementwise import BinaryKernel, UnaryKernel, broadcast_shape
 from microinterp.kernels.fixed_point import Multiplier, scale_double
 from microinterp.kernels.kernel import (
@@ -123,7 +124,7 @@ class SelectV2(Kernel):
         expect_same_type(*choices, self.output)
         picks, bits = self.shape_output(), np.dtype(f"u{self.output.dtype.itemsize}")
         *sources, target = (View.of(t)._replace(dtype=bits) for t in (*choices, self.output))
-        yield Map(np.where, [picks, *sources], target)
+        yield Map(select, [picks, *sources], target)
 
     def shape_output(self) -> View:
         """Set the output's shape, and give the condition in a shape that broadcasts to it."""

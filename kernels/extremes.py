@@ -4,7 +4,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand, logistic
+from microinterp.kernels.codegen import Operand, logistic, select
 from microinterp.kernels.elementwise import BinaryKernel
 from microinterp.kernels.fused import BOUNDS, bounded
 from microinterp.kernels.kernel import FLOATS, INDICES, QUANTIZED, expect, expect_type, register
@@ -22,9 +22,10 @@ class Extreme(BinaryKernel):
     activation: str = "NONE"
     bounds: tuple[float, float] = (0.0, 6.0)
     beats: ClassVar[np.ufunc]
+    picks: ClassVar[np.ufunc]
 
     def formula(self, a: Operand, b: Operand) -> Operand:
-        return np.where(self.beats(a, b), a, b)
+        return select(self.beats(a, b), a, b) if a.dtype.kind == "f" else self.picks(a, b)
 
     def stored_formula(self) -> Formula:
         activate, output = self._activation(), self.output
@@ -63,11 +64,11 @@ class Extreme(BinaryKernel):
 class Maximum(Extreme):
     """The greater of a and b."""
 
-    beats = np.greater
+    beats, picks = np.greater, np.maximum
 
 
 @register("MINIMUM", dtypes=FLOATS | QUANTIZED | INDICES)
 class Minimum(Extreme):
     """The lesser of a and b."""
 
-    beats = np.less
+    beats, picks = np.less, np.minimum

@@ -55,6 +55,10 @@ def saturate(x: Operand, dtype: DTypeLike) -> Operand:
 
 
 def clamp(x: Operand, low: Operand, high: Operand) -> Operand:
+    """x, kept from `low` to `high`. NaN passes through."""
+    if isinstance(x, np.ndarray) and isinstance(low, int | float) and isinstance(high, int | float):
+        # Several times quicker than a maximum and a minimum, and more so with typed bounds.
+        return x.clip(x.dtype.type(low), x.dtype.type(high))
     return np.minimum(high, np.maximum(low, x))
 
 

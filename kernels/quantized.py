@@ -37,8 +37,9 @@ def to_stored(steps: Operand, zero_point: Operand, dtype: DTypeLike) -> Operand:
     real, limits = steps.dtype.type, np.iinfo(np.dtype(dtype))
     # Adding a full half would round the float just below 0.5 up to 1.
     nudged = steps + np.copysign(np.nextafter(real(0.5), real(0)), steps)
-    whole = np.fmin(np.fmax(nudged, real(-(2**17))), real(2**17)).astype(np.int32)
-    return clamp(whole + zero_point, limits.min, limits.max).astype(dtype)
+    zero = real(zero_point) if isinstance(zero_point, int) else zero_point.astype(real)
+    whole = np.fmin(np.fmax(nudged, limits.min - zero), limits.max - zero).astype(np.int32)
+    return (whole + zero_point).astype(dtype)
 
 
 def quantize(real: Operand, scale: Operand, zero_point: Operand, dtype: DTypeLike) -> Operand:

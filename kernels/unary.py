@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand, require
+from microinterp.kernels.codegen import Operand, require, rsqrt
 from microinterp.kernels.elementwise import UnaryKernel
 from microinterp.kernels.fixed_functions import inverse_sqrt
 from microinterp.kernels.fixed_point import Multiplier, scale_double
@@ -147,8 +147,7 @@ class Sqrt(Root):
 class Rsqrt(Root):
     """1 / sqrt(x). A quantised zero gives the highest output."""
 
-    def formula(self, x: Operand) -> Operand:
-        return 1 / np.sqrt(x)
+    formula = staticmethod(rsqrt)
 
     def quantized(self) -> Formula:
         if self.input.dtype == np.uint8:

@@ -1,10 +1,10 @@
 """What loops write their compiled form with. It makes LLVM IR as text, and imports no compiler."""
 
 from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
-from microinterp.kernels.codegen.elementary import erfc, logistic, polynomial
+from microinterp.kernels.codegen.elementary import erfc, logistic, polynomial, rsqrt
 from microinterp.kernels.codegen.function import Function
 from microinterp.kernels.codegen.pointer import Pointer, Variable
-from microinterp.kernels.codegen.primitives import require
+from microinterp.kernels.codegen.primitives import require, select
 from microinterp.kernels.codegen.tables import lookup
 from microinterp.kernels.codegen.target import Target
 from microinterp.kernels.codegen.value import Operand, Value, concatenate
@@ -25,4 +25,6 @@ __all__ = [
     "overloaded",
     "polynomial",
     "require",
+    "rsqrt",
+    "select",
 ]

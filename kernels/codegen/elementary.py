@@ -11,13 +11,15 @@ from functools import partial
 import numpy as np
 
 from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
+from microinterp.kernels.codegen.integers import by_register
+from microinterp.kernels.codegen.primitives import select
 from microinterp.kernels.codegen.value import LOWERINGS, Operand, Value, concatenate, lowers
 
 # The first part has trailing zeros, so that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.428606765330187e-06
 
-# Adding this leaves a small float's nearest integer in the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
+# Adding this leaves a small float's nearest integer, biased as an exponent, in the sum's low bits.
+_ROUNDER = 1.5 * 2**23 + 127
 
 # Minimax fits, highest power first.
 _EXP = (1.3933641e-3, 8.3632003e-3, 4.1666465e-2, 1.6666576e-1, 0.5)  # (e^r - 1 - r) / r^2
@@ -45,8 +47,30 @@ def logistic(x: Operand) -> Operand:
 def erfc(x: Operand) -> Operand:
     """1 - erf(x) to float32's precision, of an array or a value."""
     t = 2 / (2 + abs(x))
-    tail = t * np.exp(polynomial(t, _ERFC) - x * x)
-    return np.where(x < 0, 2 - tail, tail)
+    tail = t * decay(polynomial(t, _ERFC) - x * x)
+    return select(x < 0, 2 - tail, tail)
+
+
+def rsqrt(x: Operand) -> Operand:
+    """1 / sqrt(x), of an array or a value. x86 refines an estimate, which is quicker."""
+    if not (isinstance(x, Value) and x.dtype == np.float32 and x.code.target.lanes >= 8):
+        return 1 / np.sqrt(x)
+    code = x.code
+    if code.target.avx512:
+        name, rest = "avx512.rsqrt14.ps.512", [code.value(0, x.dtype, 16), code.value(-1, np.int16)]
+    else:
+        name, rest = "avx.rsqrt.ps.256", []
+
+    def estimate(y: Value) -> Value:
+        return code.intrinsic(f"llvm.x86.{name}", y, y, *rest)
+
+    # The older instruction takes a subnormal for zero.
+    gain = 1 if code.target.avx512 else np.where(abs(x) < 2.0**-126, np.float32(2**12), 1)
+    x = x * (gain * gain)
+    root = by_register(estimate, code.target.lanes, x)
+    error = fma(-x * root, root, 1.0)
+    refined = fma(root * error, fma(error, 0.375, 0.5), root)
+    return np.where(np.isnan(error), root, refined) * gain
 
 
 def _in_float32(function: np.ufunc) -> Callable[[Callable[[Value], Operand]], None]:
@@ -72,49 +96,68 @@ LOWERINGS[np.power] = partial(overloaded, "pow")
 LOWERINGS[np.arctan2] = partial(overloaded, "atan2")
 
 
-def _split_exponential(x: Operand) -> tuple[Operand, Operand]:
-    """The integer n and the float f for which e^x = 2^n * (1 + f)."""
+def _split_exponential(x: Operand, is_fine: bool = True) -> tuple[Operand, Operand]:
+    """n + _ROUNDER and f, for the whole n and small f with e^x = 2^n * (1 + f).
+
+    Without `is_fine`, f saves a step and is off by up to n ulp.
+    """
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
-    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    whole = shifted.view(np.int32) - np.float32(_ROUNDER).view(np.int32)
-    return whole, fma(r * r, polynomial(r, _EXP), r)
+    r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)) if is_fine else fma(n, -math.log(2), x)
+    return shifted, fma(r * r, polynomial(r, _EXP), r)
 
 
-def _power_of_two(n: Operand) -> Operand:
-    return ((n + 127) << 23).view(np.float32)
+def _power_of_two(shifted: Operand) -> Operand:
+    """2^n, given n + _ROUNDER."""
+    return (shifted.view(np.int32) << 23).view(np.float32)
+
+
+def _scale(x: Value, n: Value) -> Value:
+    every, rounding = x.code.value(-1, np.int16), x.code.value(4, np.int32)
+    return x.code.intrinsic("llvm.x86.avx512.mask.scalef.ps.512", x, x, n, x, every, rounding)
 
 
 @_in_float32(np.exp)
 def _exp(x: Value) -> Operand:
-    n, f = _split_exponential(np.clip(x, -104.0, 89.0))
+    shifted, f = _split_exponential(np.clip(x, -104.0, 89.0))
+    n = shifted - _ROUNDER
+    if x.code.target.avx512:
+        return by_register(_scale, 16, 1 + f, n)
     # In two steps, since 2^n alone may lie outside the normal floats.
-    half = _power_of_two(n >> 1)
-    return fma(f, half, half) * _power_of_two(n - (n >> 1))
+    half = fma(n, 0.5, _ROUNDER)
+    first = _power_of_two(half)
+    return fma(f, first, first) * _power_of_two(shifted - (half - _ROUNDER))
 
 
 def decay(x: Operand) -> Operand:
     """e^x in float32 for x <= 0, of an array or a value. Compiled code gives 0 below e^-87.7."""
     if not isinstance(x, Value):
         return np.exp(x)
-    n, f = _split_exponential(np.maximum(-88.0, x))
-    scale = _power_of_two(n)
+    shifted, f = _split_exponential(np.maximum(-88.0, x))
+    scale = _power_of_two(shifted)
     return fma(f, scale, scale)
 
 
 @_in_float32(np.expm1)
 def _expm1(x: Value) -> Operand:
-    n, f = _split_exponential(np.clip(x, -18.0, 89.0))
-    half = _power_of_two(n - 1)
-    return np.where(abs(x) < 2.0**-25, x, 2 * fma(f, half, half - 0.5))
+    shifted, f = _split_exponential(np.clip(x, -18.0, 89.0))
+    half = _power_of_two(shifted - 1)
+    return np.copysign(2 * fma(f, half, half - 0.5), x)
+
+
+def decay_minus_one(x: Operand) -> Operand:
+    """e^x - 1 for x <= 0, of an array or a value. It is cheaper than `np.expm1`."""
+    if not (isinstance(x, Value) and x.dtype == np.float32):
+        return np.expm1(x)
+    shifted, f = _split_exponential(np.maximum(-18.0, x), is_fine=False)
+    scale = _power_of_two(shifted)
+    return fma(f, scale, scale - 1)
 
 
 @_in_float32(np.tanh)
 def _tanh(x: Value) -> Operand:
-    n, f = _split_exponential(2 * np.minimum(10.0, abs(x)))
-    scale = _power_of_two(n)
-    grown = fma(f, scale, scale - 1)
-    return np.copysign(grown / (grown + 2), x)
+    fallen = decay_minus_one(-abs(x + x))
+    return np.copysign(fallen / (fallen + 2), x)
 
 
 @_in_float32(np.log)

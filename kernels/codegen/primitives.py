@@ -12,3 +12,11 @@ def require(condition: Operand, message: str) -> None:
         condition.code.require(condition, message)
     elif not np.all(condition):
         raise ExecutionError(message)
+
+
+def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Operand:
+    """`np.where` for operands of one type. NumPy's branches, and guesses wrong on a large array."""
+    if isinstance(condition, Value) or condition.size < 4096:
+        return np.where(condition, chosen, otherwise)
+    first, second = (x.view(f"u{x.itemsize}") for x in (chosen, otherwise))
+    return (((first ^ second) * condition) ^ second).view(chosen.dtype)

@@ -14,6 +14,9 @@ BLOCK = 1 << 15
 SHORT_ROW = 64
 """Along a last axis shorter than this, NumPy spends more time on the rows than on the elements."""
 
+MANY_VECTORS = 16
+"""Fewer do not repay a longer loop body."""
+
 LONGEST_BODY = 160
 """The instructions beyond which more lanes at once cost compile time and gain nothing."""
 
@@ -60,6 +63,9 @@ class Sweep(NamedTuple):
         """The sweep for collapsed views, of which the first `inputs` are read."""
         unit, last = target.lanes, len(views[0].shape) - 1
         width = max(target.vector_bytes // min(view.dtype.itemsize for view in views), 1)
+        if unit > 1 and views[0].size >= MANY_VECTORS * width:
+            # Two independent registers hide the latency of a long formula.
+            width = max(width, 2 * unit)
         while width > unit and instructions * width > LONGEST_BODY * unit:
             width //= 2
         length = views[0].shape[-1]
@@ -88,13 +94,13 @@ class Sweep(NamedTuple):
         if stride:
             return lambda start, steps: _load(place + start * stride, self.offsets(view, steps))
         same = _load(place, self.offsets(view, self.steps))
-        return lambda _, steps: same[: same.lanes * steps // self.steps]
+        return lambda _, steps: same[: _power_of_two(len(self.offsets(view, steps)))]
 
     def write(self, view: View, place: Pointer, start: Operand, steps: int, x: Operand) -> None:
         first, offsets = place + start * view.strides[self.axis], self.offsets(view, steps)
         value = place.code.value(x, place.dtype, len(offsets))
         if offsets == list(range(len(offsets))):
-            first.store(0, value)
+            first.store(0, value, len(offsets))
             return
         for lane, offset in enumerate(offsets):
             first[offset] = value[lane]
@@ -105,10 +111,17 @@ def _is_compact(offsets: Sequence[int]) -> bool:
     return max(offsets) - min(offsets) < 4 * len(offsets)
 
 
+def _power_of_two(count: int) -> int:
+    return 1 << (count - 1).bit_length()
+
+
 def _load(first: Pointer, offsets: Sequence[int]) -> Value:
-    if not _is_compact(offsets):
-        return concatenate([first[offset] for offset in offsets])
-    low = min(offsets)
-    run = first.load(low, max(offsets) - low + 1)
-    order = [offset - low for offset in offsets]
-    return run if order == list(range(run.lanes)) else run.shuffle(order)
+    """LLVM computes poorly on other lane counts, so the first element pads to a power of two."""
+    if _is_compact(offsets):
+        low = min(offsets)
+        count, order = max(offsets) - low + 1, [offset - low for offset in offsets]
+        run = first.load(low, _power_of_two(count), count)
+    else:
+        run, order = concatenate([first[offset] for offset in offsets]), [*range(len(offsets))]
+    order += order[:1] * (_power_of_two(len(order)) - len(order))
+    return run if order == [*range(run.lanes)] else run.shuffle(order)
