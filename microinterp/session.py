@@ -65,7 +65,7 @@ class Session:
     def prepare(self, identity: str | None) -> None:
         """Make `execute`, which runs one inference. `identity` is as for `Engine.prepare`."""
         self._identity = identity
-        self.execute = self._engine().prepare(self.loops, identity)
+        self.execute = self.engine().prepare(self.loops, identity)
 
     def run(self, values: Sequence[Any]) -> list[Array]:
         """One inference on stored values. Small models make the cost of each line here count."""
@@ -100,7 +100,7 @@ class Session:
         for tensor in self._planned:
             self._memory.release(tensor)
 
-    def _engine(self) -> Engine:
+    def engine(self) -> Engine:
         if not self._settings.compiles:
             return NumpyEngine()
         from microinterp.compiler import NumbaEngine
