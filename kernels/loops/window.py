@@ -33,6 +33,15 @@ class Slide(NamedTuple):
         before = max((outputs - 1) * stride + reach - size, 0) // 2
         return cls(size, taps, stride, dilation, before, outputs)
 
+    @classmethod
+    def identity(cls, size: int) -> "Slide":
+        """Each output reads its own input."""
+        return cls(size, 1, 1, 1, 0, size)
+
+    @property
+    def is_identity(self) -> bool:
+        return self == self.identity(self.size)
+
     @property
     def reach(self) -> int:
         """The inputs from a window's first tap to its last."""

@@ -9,13 +9,16 @@ from microinterp.passes.bodies import rewrite_bodies
 from microinterp.passes.dataflow import Dataflow
 from microinterp.passes.dead import remove_dead
 from microinterp.passes.fuse_maps import fuse_maps
+from microinterp.passes.fuse_products import absorb_maps, absorb_padding
 
 
 def optimize(loops: Sequence[Loop], kept: Collection[Tensor]) -> list[Loop]:
     """Equivalent loops. Of the tensors, only `kept` and variables are sure to hold their values."""
     flow = Dataflow(rewrite_bodies(loops, kept, optimize), kept)
+    absorb_padding(flow)
     remove_dead(flow)
     elide_copies(flow)
     remove_dead(flow)
     fuse_maps(flow)
+    absorb_maps(flow)
     return flow.result()

@@ -1,0 +1,180 @@
+"""What the convolution and depthwise loops share: operands, bounds and the way out."""
+
+import copy
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+
+from microinterp.kernels.codegen import Operand
+from microinterp.kernels.loops.elementwise import Formula, Map
+from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.output_stage import Stage
+from microinterp.kernels.loops.view import View
+from microinterp.kernels.loops.window import Slide
+from microinterp.schema import Array, DType
+
+BLOCK_ELEMENTS = 1 << 15
+"""How many outputs NumPy works on at a time, so that its temporaries stay in cache."""
+
+
+class Weighted(Loop):
+    """y = stage(the sum over a window of (x - its zero point) * (weights - theirs)).
+
+    x and y are [batch, row, column, channel], with neighbouring channels side by side. Padding
+    holds x's zero point. The weights are [1 or batch, output channel, row, column, input channel].
+    """
+
+    def __init__(
+        self,
+        x: View,
+        weights: View,
+        y: View,
+        rows: Slide,
+        columns: Slide,
+        stage: Stage,
+        zero_points: tuple[int, int] = (0, 0),
+    ) -> None:
+        super().__init__([x, weights], [y])
+        self.rows, self.columns, self.stage = rows, columns, stage
+        self.x_zero, self.weight_zero = zero_points
+        self.stage_type = y.dtype
+        self.epilogue: Formula | None = None
+        """Gives y from the stage's result and `extras`, which have y's shape."""
+        self.macs = y.size * int(np.prod(weights.shape[2:]))
+
+    @property
+    def x(self) -> View:
+        return self.inputs[0]
+
+    @property
+    def weights(self) -> View:
+        return self.inputs[1]
+
+    @property
+    def extras(self) -> tuple[View, ...]:
+        return self.inputs[2:]
+
+    @property
+    def y(self) -> View:
+        return self.outputs[0]
+
+    @property
+    def is_float(self) -> bool:
+        return self.x.dtype.kind == "f"
+
+    @property
+    def has_fixed_weights(self) -> bool:
+        """Whether the weights can be packed ahead of time."""
+        return self.weights.is_constant and self.weights.shape[0] == 1
+
+    @property
+    def bias(self) -> Array:
+        """Each output channel's bias, as float32 or int64."""
+        bias = np.zeros(self.y.shape[3]) if self.stage.bias is None else self.stage.bias
+        return bias.astype(np.float32 if self.is_float else np.int64)
+
+    @cached_property
+    def bound(self) -> int:
+        """No sum of integers, with its bias, is larger in magnitude. For floats it is 0."""
+        if self.is_float or not self.y.size:
+            return 0
+        if self.weights.is_constant:
+            centred = np.abs(self.weights.array().astype(np.int32) - self.weight_zero)
+            total = int(centred.sum(axis=(2, 3, 4), dtype=np.int64).max())
+        else:
+            total = _reach(self.weights.dtype, self.weight_zero) * self.macs // self.y.size
+        bias = max(int(self.bias.max()), -int(self.bias.min()))
+        return total * _reach(self.x.dtype, self.x_zero) + bias
+
+    @property
+    def sum_type(self) -> DType:
+        if self.is_float:
+            return np.dtype(np.float32)
+        return np.dtype(np.int32 if self.bound < 1 << 31 else np.int64)
+
+    def reading(self, x: View, rows: Slide, columns: Slide) -> Self:
+        """The same loop over another input, such as the one that a PAD was given."""
+        twin = copy.copy(self)
+        twin.inputs, twin.rows, twin.columns = (x, *self.inputs[1:]), rows, columns
+        return twin
+
+    def followed_by(self, step: Map) -> Self | None:
+        """One loop that applies `step` to this one's output on its way out, if shapes allow."""
+        y, previous, known = self.y, self.epilogue, len(self.extras)
+        ours = [view.tensor is y.tensor for view in step.inputs]
+        fits = y.is_whole and len(step.outputs) == 1 and step.outputs[0].size == y.size
+        if not fits or any(
+            v.tensor is y.tensor and not (v.is_whole and v.dtype == y.dtype) for v in step.inputs
+        ):
+            return None
+        others = [view for view in step.views if view.tensor is not y.tensor]
+        shaped = [view for view in (v.try_reshape(y.shape) for v in others) if view is not None]
+        if len(shaped) < len(others) or any(
+            v.strides[3] not in (0, 1) for v in shaped if y.shape[3] > 1
+        ):
+            return None
+        formula, passed_type = step.formula, y.dtype
+
+        def epilogue(result: Operand, *extras: Operand) -> Operand:
+            if previous:
+                result = previous(result, *extras[:known]).astype(passed_type)
+            rest = iter(extras[known:])
+            return formula(*(result if is_ours else next(rest) for is_ours in ours))
+
+        twin = copy.copy(self)
+        twin.inputs, twin.outputs = (*self.inputs, *shaped[:-1]), (shaped[-1],)
+        twin.epilogue = epilogue
+        return twin
+
+    # The NumPy form
+
+    @property
+    def exact_type(self) -> DType:
+        """The narrowest type for NumPy's sums: BLAS has floats only, which hold integers exactly."""
+        return np.dtype(np.float32 if self.bound <= 1 << 24 else np.float64)
+
+    def centred(self, values: Array, zero_point: int) -> Array:
+        return (
+            np.subtract(values, zero_point, dtype=self.exact_type) if not self.is_float else values
+        )
+
+    def windows(self, x: Array) -> Array:
+        """The centred input as [batch, row, column, row tap, column tap, channel]."""
+        rows, columns, image = self.rows, self.columns, self.centred(x, self.x_zero)
+        if rows.is_padded or columns.is_padded:
+            top, left = rows.before, columns.before
+            padded = np.zeros((len(x), rows.extent(), columns.extent(), x.shape[3]), image.dtype)
+            inside = padded[:, top : top + rows.size, left : left + columns.size]
+            inside[...] = image[:, : inside.shape[1], : inside.shape[2]]
+            image = padded
+        batch, down, across, channel = image.strides
+        steps = (down * rows.stride, across * columns.stride)
+        taps = (down * rows.dilation, across * columns.dilation)
+        shape = (*self.y.shape[:3], rows.taps, columns.taps, x.shape[3])
+        return np.lib.stride_tricks.as_strided(image, shape, (batch, *steps, *taps, channel))
+
+    def array_blocks(self) -> Iterator[tuple[slice, slice]]:
+        """Indices that cut y into pieces of about BLOCK_ELEMENTS."""
+        batches, height, width, channels = self.y.shape
+        rows = max(BLOCK_ELEMENTS // max(width * channels, 1), -(-128 // max(width, 1)))
+        samples = max(rows // max(height, 1), 1)
+        for sample in range(0, batches, samples):
+            for row in range(0, height, rows):
+                yield slice(sample, sample + samples), slice(row, row + rows)
+
+    def outputs_of(self, sums: Array, *extras: Array) -> Operand:
+        """A piece of y from its sums, which this may overwrite."""
+        sums = sums.astype(self.sum_type, copy=False)
+        if self.stage.bias is not None:
+            sums += self.stage.bias
+        result = self.stage.formula(sums, *self.stage.tables)
+        if self.epilogue:
+            return self.epilogue(result.astype(self.stage_type, copy=False), *extras)
+        return result
+
+
+def _reach(dtype: DType, zero_point: int) -> int:
+    limits = np.iinfo(dtype)
+    return max(limits.max - zero_point, zero_point - limits.min)

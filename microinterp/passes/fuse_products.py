@@ -1,0 +1,57 @@
+"""Folds into each convolution the PAD before it and the maps after it."""
+
+from microinterp.kernels.codegen import Function, Target
+from microinterp.kernels.loops.elementwise import Map
+from microinterp.kernels.loops.pad import Pad
+from microinterp.kernels.loops.weighted import Weighted
+from microinterp.passes.dataflow import Dataflow
+
+LONGEST_EPILOGUE = 32
+"""A tile repeats its epilogue for every vector, so a map of more instructions stays apart."""
+
+
+def absorb_padding(flow: Dataflow) -> None:
+    """Have convolutions read past a PAD of their zero point. Unread PADs are then dead."""
+    for position, loop in list(flow.loops.items()):
+        if not isinstance(loop, Weighted) or flow.escapes(loop.x.tensor):
+            continue
+        earlier = flow.sole_writer(loop.x.tensor)
+        if earlier is None or not isinstance(pad := flow.loops[earlier], Pad):
+            continue
+        source = pad.inputs[0]
+        if pad.outputs[0] != loop.x or pad.fill != loop.x_zero or source.strides[3] != 1:
+            continue
+        if source.shape[::3] != loop.x.shape[::3] or source.tensor is loop.y.tensor:
+            continue
+        if earlier < position and not flow.is_written(source, range(earlier, position)):
+            rows, columns = (
+                slide._replace(size=source.shape[axis], before=slide.before + pad.before[axis])
+                for axis, slide in ((1, loop.rows), (2, loop.columns))
+            )
+            flow.replace(position, loop.reading(source, rows, columns))
+
+
+def absorb_maps(flow: Dataflow) -> None:
+    """Move each convolution down into the map that alone reads it, where it is the last to come."""
+    for position in reversed(list(flow.loops)):
+        while isinstance(loop := flow.loops.get(position), Weighted):
+            later = flow.sole_reader(loop.y.tensor)
+            if later is None or later < position or flow.sole_writer(loop.y.tensor) != position:
+                break
+            step, between = flow.loops[later], range(position, later)
+            if not isinstance(step, Map) or any(flow.is_written(v, between) for v in loop.inputs):
+                break
+            fused = loop.followed_by(step) if _is_light(step) else None
+            # Tiles overlap and read ahead, so a convolution never works in place.
+            if fused is None or any(view.tensor is fused.y.tensor for view in fused.inputs):
+                break
+            flow.remove(position)
+            flow.replace(later, fused)
+            position = later
+
+
+def _is_light(step: Map) -> bool:
+    """Short, and with no check that the idle lanes of a tile could fail."""
+    trial = Function(Target(""))
+    step.results(*(trial.pointer(view)[0] for view in step.inputs))
+    return not trial.failures and trial.body().count("\n") <= LONGEST_EPILOGUE

@@ -1,0 +1,140 @@
+"""Convolutions and matrix products, against the peers, on shapes that fit no tile."""
+
+import struct
+
+import numpy as np
+import pytest
+
+from microinterp import Error, Interpreter
+from microinterp.kernels.convolution import Conv2D
+from microinterp.kernels.matmul import FullyConnected
+from microinterp.memory import Tensor
+from microinterp.schema import Quantization
+from support import (
+    assert_matches_litert,
+    assert_matches_micro,
+    assert_same,
+    constant,
+    every_type,
+    one_operator,
+    random_feed,
+    random_values,
+    run_kernel,
+    run_litert,
+    run_microinterp,
+    tensor,
+)
+from support.products import MAKERS, Case, convolution, fully_connected
+
+SEEDS = range(5)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@every_type(*MAKERS)
+def test_equals_litert(name, dtype, seed, engine):
+    assert_matches_litert(MAKERS[name](Case(dtype, seed)), None, engine)
+
+
+@pytest.mark.parametrize("seed", SEEDS[:3])
+@pytest.mark.parametrize("name", sorted(set(MAKERS) - {"CONV_3D"}))
+def test_dynamic_range_equals_litert(name, seed, engine):
+    assert_matches_litert(MAKERS[name](Case("float32", seed, hybrid=True)), None, engine)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8"])
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+def test_weights_and_bias_may_arrive_at_run_time(name, dtype, engine):
+    case = Case(dtype, 7, late=True)
+    model = MAKERS[name](case)
+    assert_matches_litert(model, [random_feed(model)[0], *case.fed], engine)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+@pytest.mark.parametrize("seed", SEEDS[:3])
+def test_fully_connected_can_match_micro(dtype, seed, engine):
+    assert_matches_micro(fully_connected(Case(dtype, seed)), None, engine)
+
+
+@pytest.mark.parametrize("name", ["CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED"])
+def test_packed_int4_weights(name, engine):
+    assert_matches_litert(MAKERS[name](Case("int8", 3, int4=True)), None, engine)
+
+
+@pytest.mark.parametrize("cpu", ["haswell", "x86-64", "scalar"])
+@pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int16"])
+def test_lesser_processors_give_the_same(cpu, dtype, monkeypatch):
+    monkeypatch.setenv("MICROINTERP_CPU", cpu)
+    for make in convolution, fully_connected, MAKERS["DEPTHWISE_CONV_2D"]:
+        assert_matches_litert(make(Case(dtype, 11)), None, "numba")
+
+
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+@pytest.mark.parametrize("name", ["CONV_2D", "FULLY_CONNECTED"])
+def test_rounding_is_exact_for_every_sum(name, activation, engine, rng):
+    """Two inputs and the weights (1, 127) sweep each channel through 32,000 sums, ties included."""
+    scales = np.concatenate([2.0 ** -np.arange(1, 9), [3 / 512], rng.uniform(0.002, 0.02, 55)])
+    pairs = np.stack(np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2), axis=-1)
+    lead = (1, 1) if name == "CONV_2D" else ()
+    for part in scales[:16], scales[16:]:
+        weights = np.broadcast_to(np.int8([1, 127]), (len(part), *lead, 2))
+        operands = [
+            tensor("int8", (1, 256, 256, 2), 1.0),
+            constant(weights, scale=part),
+            constant(np.zeros(len(part), np.int32), scale=part),
+        ]
+        window = {"stride_h": 1, "stride_w": 1} if lead else {}
+        output = tensor("int8", (), 1.0, -7)
+        model = one_operator(name, operands, [output], activation=activation, **window)
+        assert_matches_litert(model, pairs[None], engine)
+
+
+def test_sums_do_not_overflow(engine):
+    depth = 70_000
+    x = Tensor.holding(np.full((1, depth), 127, np.int8), Quantization.of(1.0, -128))
+    weights = Tensor.constant(np.full((1, depth), 127, np.int8), Quantization.of(1.0))
+    y = Tensor(np.int8, quantization=Quantization.of(2.0**25))
+    assert run_kernel(FullyConnected(x, weights, y), engine) == round(255 * 127 * depth / 2**25)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(("size", "channels"), [(40, 32), (4, 512)])
+def test_threads_give_the_same(dtype, size, channels):
+    case = Case(dtype, 1)
+    weights, bias, y = case.filters((channels, 3, 3, 64), 0, 576)
+    x = case.input((1, size, size, 64))
+    model = one_operator("CONV_2D", [x, weights, bias], [y], stride_h=1, stride_w=1)
+    feed, interpreter = random_feed(model), Interpreter(model_content=model, num_threads=3)
+    expected = run_litert(model, feed)
+    for _ in range(20):
+        assert_same(interpreter.run(*feed), expected)
+
+
+@every_type("Convolution2DTransposeBias")
+def test_mediapipe_transposed_convolution_equals_the_builtin(name, dtype, engine):
+    case = Case(dtype, 0)
+    weights, bias, y = case.filters((3, 2, 2, 5), 0, 5)
+    x, shape = case.input((1, 4, 6, 5)), constant([1, 8, 12, 3])
+    custom = one_operator(name, [x, weights, bias], [y], custom_options=struct.pack("<3i", 1, 2, 2))
+    builtin = one_operator("TRANSPOSE_CONV", [shape, weights, x, bias], [y], stride_h=2, stride_w=2)
+    feed = random_feed(custom)
+    assert_same(run_microinterp(custom, feed, engine), run_litert(builtin, feed))
+
+
+@pytest.mark.parametrize(
+    ("x", "weights", "options", "message"),
+    [
+        ((1, 4, 4, 3), (2, 3, 3, 2), {}, "do not divide into groups"),
+        ((4, 4, 3), (2, 3, 3, 3), {}, "must have rank 4"),
+        ((1, 4, 4, 3), (2, 3, 3, 3), {"stride_w": 0}, "stride 0"),
+        ((1, 4, 4, 3), (2, 3, 3, 3), {"activation": "TANH"}, "fused activation TANH"),
+    ],
+)
+def test_convolution_refuses(x, weights, options, message):
+    operands = (Tensor.holding(random_values("float32", shape)) for shape in (x, weights))
+    with pytest.raises(Error, match=message):
+        Conv2D(*operands, Tensor(np.float32), **options).configure()
+
+
+def test_an_empty_batch_gives_an_empty_output(engine):
+    x, weights = Tensor.holding(np.zeros((0, 3), "f")), Tensor.constant(np.ones((2, 3), "f"))
+    assert run_kernel(FullyConnected(x, weights, Tensor(np.float32)), engine).shape == (0, 2)
