@@ -60,6 +60,12 @@ def best_placement(buffers: Sequence[Buffer], leads: Leads, goal: int, thorough:
     return best
 
 
+def first_fit(buffers: Sequence[Buffer], order: Sequence[int]) -> list[int]:
+    """Each buffer in turn at its lowest free offset; by a sweep where that would be too slow."""
+    rivals = _find_rivals(buffers, {})
+    return _sweep(buffers) if rivals is None else _lowest_fit(order, rivals)
+
+
 def extent(buffers: Sequence[Buffer], offsets: Sequence[int]) -> int:
     return max((at + buffer.size for at, buffer in zip(offsets, buffers, strict=True)), default=0)
 

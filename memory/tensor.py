@@ -55,7 +55,7 @@ class Tensor:
         """A tensor whose values never change."""
         array = np.asarray(values)
         tensor = cls(array.dtype, array.shape, quantization, name=name)
-        tensor.place(np.require(array.reshape(-1), requirements="CA").view(np.uint8))
+        tensor.place(np.require(array.reshape(-1), requirements=["C", "A"]).view(np.uint8))
         tensor.is_constant = True
         return tensor
 

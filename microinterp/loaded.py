@@ -14,7 +14,7 @@ from microinterp.graph import build_graph
 from microinterp.kernels import REGISTRY
 from microinterp.kernels.state import State, overwrite
 from microinterp.loader import check_supported
-from microinterp.memory import ArenaManager, Tensor
+from microinterp.memory import ArenaManager, MemoryManager, Tensor
 from microinterp.schema import Array, InputError, Shape, read_model
 from microinterp.session import Session, Settings
 
@@ -35,6 +35,8 @@ class LoadedModel:
         self.lock = threading.RLock()
         """Held by whoever runs a whole inference, from its inputs to its outputs."""
         _ALL.add(self)
+        if settings.memory:
+            weakref.finalize(self, _vacate, settings.memory, self.sessions, self._state)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the same shapes, inputs and state, in a new manager of the same class."""
@@ -166,6 +168,14 @@ class LoadedModel:
         if self.settings.kernels or not is_ours:
             return None
         return hashlib.sha256(self.content).hexdigest()
+
+
+def _vacate(memory: MemoryManager, sessions: Mapping[int, Session], state: State) -> None:
+    """A caller's manager may outlive the model, and serve another."""
+    for session in sessions.values():
+        session.close()
+    for variable in state.variables.values():
+        memory.release(variable)
 
 
 _ALL: weakref.WeakSet[LoadedModel] = weakref.WeakSet()

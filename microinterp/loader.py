@@ -1,10 +1,20 @@
 """Model records to tensors and kernels, and the refusal of what has no kernel."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cache
 from types import UnionType
-from typing import Any, Literal, NamedTuple, TypeAlias, Union, get_args, get_origin, get_type_hints
+from typing import (
+    Any,
+    Literal,
+    NamedTuple,
+    TypeAlias,
+    Union,
+    cast,
+    get_args,
+    get_origin,
+    get_type_hints,
+)
 
 from microinterp.kernels import REGISTRY, Kernel
 from microinterp.kernels.kernel import Match
@@ -121,7 +131,7 @@ def make_kernel(
     cls: type[Kernel], operator: Operator, tensors: Sequence[Tensor], match: Match, origin: str
 ) -> Kernel:
     """An operator's kernel, given those of the options that it declares."""
-    kinds = _option_kinds(cls)
+    kinds = _option_kinds(cast(Hashable, cls))
     options = {name: value for name, value in operator.options.items() if name in kinds}
     for name, value in options.items():
         if not _is_of_kind(value, kinds[name]):
@@ -141,7 +151,7 @@ def make_kernel(
 
 
 @cache
-def _option_kinds(cls: type[Kernel]) -> dict[str, Any]:
+def _option_kinds(cls: Any) -> dict[str, Any]:
     hints = get_type_hints(cls)
     return {name: hints[name] for name in cls.option_names()}
 
