@@ -6,10 +6,12 @@ import numpy as np
 
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.codegen.vectors import dot
+from microinterp.kernels.loops.depthwise_vector import emit_vectors
 from microinterp.kernels.loops.product_form import Form
 from microinterp.kernels.loops.product_tiling import BAND_BYTES, balanced, parts
 from microinterp.kernels.loops.product_vector import stepping_back
 from microinterp.kernels.loops.results import Piece, Results, Sums
+from microinterp.kernels.loops.scalar_depthwise import ScalarDepthwise
 from microinterp.kernels.loops.staging import Band
 from microinterp.kernels.loops.weighted import Weighted
 
@@ -32,6 +34,12 @@ class Depthwise(Weighted):
 
     def emit(self, code: Function) -> None:
         if not self.y.size:
+            return
+        if self.has_fixed_weights and code.target.lanes > 1:
+            emit_vectors(code, self)
+            return
+        if not code.target.vector_bytes:
+            ScalarDepthwise(code, self).emit()
             return
         rows, columns, lanes = self.rows, self.columns, code.target.lanes
         batches, height, width, channels = self.y.shape

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.loops.edges import edges, interior, taps_inside
 from microinterp.kernels.loops.folding import Reducer, Tiles, grid, offset
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
@@ -70,15 +71,13 @@ class Pool(Loop):
             return
         columns, channels = self.columns, source.shape[3]
         lanes = self.reducer.lanes(code.target)
-        first_whole = columns.inside(0).start
-        whole = range(first_whole, max(columns.inside(columns.taps - 1).stop, first_whole))
+        whole = interior(columns)
         cycles = output.size * self.rows.taps * columns.taps / lanes
         for image, y in grid(code, output.shape[:2], cycles):
             top, height = _window(self.rows, y)
             band = code.pointer(source) + offset([image, top], source.strides)
             row = code.pointer(output) + offset([image, y], output.strides)
-            for edge in code.range(columns.outputs - len(whole)):
-                x = edge + (edge >= whole.start) * code.value(len(whole), code.target.index_type)
+            for x in edges(code, columns):
                 left, width = _window(columns, x)
                 tiles = Tiles.of(code.target, channels, lanes)
                 for channel in tiles.starts(code):
@@ -136,8 +135,5 @@ def _trimmed(slide: Slide) -> Slide:
 
 def _window(slide: Slide, output: Operand) -> tuple[Operand, Operand]:
     """The first input of an output's window, and how many it has."""
-    start = output * slide.stride - slide.before
-    if not slide.is_padded:
-        return start, slide.taps
-    first = np.maximum(start, 0)
-    return first, np.minimum(start + slide.taps, slide.size) - first
+    first, stop = taps_inside(slide, output)
+    return output * slide.stride - slide.before + first, stop - first

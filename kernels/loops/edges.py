@@ -1,0 +1,30 @@
+"""The outputs whose windows reach into padding, for loops that skip it instead of storing it."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from microinterp.kernels.codegen import Function, Operand
+from microinterp.kernels.loops.window import Slide
+
+
+def interior(slide: Slide) -> range:
+    """The outputs whose windows lie wholly on the input."""
+    first = slide.inside(0).start
+    return range(first, max(slide.inside(slide.taps - 1).stop, first))
+
+
+def edges(code: Function, slide: Slide) -> Iterator[Operand]:
+    """One run-time loop over the outputs on both sides of the interior."""
+    whole = interior(slide)
+    for edge in code.range(slide.outputs - len(whole)):
+        yield edge + (edge >= whole.start) * code.value(len(whole), code.target.index_type)
+
+
+def taps_inside(slide: Slide, output: Operand) -> tuple[Operand, Operand]:
+    """The first of an output's taps that falls on the input, and the one after the last."""
+    if not slide.is_padded:
+        return 0, slide.taps
+    start, spare = output * slide.stride - slide.before, slide.dilation - 1
+    first = np.maximum(spare - start, 0) // slide.dilation
+    return first, np.minimum((slide.size + spare - start) // slide.dilation, slide.taps)
