@@ -7,6 +7,7 @@ import numpy as np
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.output_stage import Stage
 from microinterp.kernels.loops.product_vector import VectorProduct
+from microinterp.kernels.loops.scalar_product import ScalarProduct
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.kernels.loops.window import Slide
@@ -44,7 +45,7 @@ class Convolution(Weighted):
 
     def emit(self, code: Function) -> None:
         if self.y.size:
-            VectorProduct(code, self).emit()
+            (VectorProduct if code.target.vector_bytes else ScalarProduct)(code, self).emit()
 
 
 def matrix_product(

@@ -4,18 +4,22 @@ A command imports its function when it is called, so that no command pays for an
 """
 
 import sys
+import traceback
 from collections.abc import Callable, Sequence
 
 import typer
 
-from microinterp.cli import bench, compare, run
+from microinterp.cli import bench, compare, export, inspect, plan, run
 from microinterp.cli.console import complain
 from microinterp.schema import Error
 
 COMMANDS: tuple[Callable[..., None], ...] = (
     run.run,
+    inspect.inspect,
     compare.compare,
     bench.bench,
+    export.export,
+    plan.plan,
 )
 
 app = typer.Typer(
@@ -37,4 +41,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         sys.exit(2)
     except OSError as error:
         complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        sys.exit(2)
+    except Exception:
+        # Python's own status would be 1, which scripts read as "the results differ".
+        traceback.print_exc()
         sys.exit(2)

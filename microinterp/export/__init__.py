@@ -1,0 +1,17 @@
+"""A model as an object file and a C header, for firmware with no interpreter or heap."""
+
+from microinterp.export.arena import DevicePlan, Placement, plan_device
+from microinterp.export.exporting import DoesNotFitError, Exported, export
+from microinterp.export.targets import TARGET_NAMES, FloatAbi, find_target
+
+__all__ = [
+    "TARGET_NAMES",
+    "DevicePlan",
+    "DoesNotFitError",
+    "Exported",
+    "FloatAbi",
+    "Placement",
+    "export",
+    "find_target",
+    "plan_device",
+]

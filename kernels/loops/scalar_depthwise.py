@@ -1,0 +1,185 @@
+"""The depthwise schedule on a core that computes one value at a time.
+
+Channels go one after another. A band of one channel's rows is copied into a small padded plane,
+where a row's taps are neighbours and no window meets an edge. A channel's outputs overwrite only
+that channel's inputs, after they have been copied, so the layer can run in place.
+"""
+
+from collections import defaultdict
+from typing import TypeAlias
+
+import numpy as np
+
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.codegen.scalars import (
+    free_registers,
+    has_pairs,
+    multiply_add,
+    pair,
+    pair_dot,
+)
+from microinterp.kernels.loops.scalar_results import ScalarResults
+from microinterp.kernels.loops.view import View
+from microinterp.kernels.loops.weighted import Weighted
+
+PLANE_BYTES = 800
+"""The scratch that a band aims for. One of a single output row may need more."""
+
+UNROLLED_TAPS = 16
+"""The largest window whose rows are all spelled out."""
+
+Taps: TypeAlias = tuple[int | None, ...]
+"""The tap, if any, that meets each element of one word of the plane."""
+
+
+class ScalarDepthwise:
+    """Writes one depthwise convolution into a function."""
+
+    def __init__(self, code: Function, loop: Weighted) -> None:
+        self.code, self.loop = code, loop
+        # A signal that runs down one column is treated as a row, so that its taps can pair up.
+        is_column = loop.x.shape[2] == 1 and loop.columns.is_identity and loop.rows.taps <= 32
+        self.down, self.across = (2, 1) if is_column and loop.rows.extent() < 400 else (1, 2)
+        slides = {1: loop.rows, 2: loop.columns}
+        self.rows, self.columns = rows, columns = slides[self.down], slides[self.across]
+        takes_pairs = loop.weights.dtype.itemsize == 1 and np.can_cast(loop.x.dtype, np.int16)
+        self.group = 2 if has_pairs(code.target) and takes_pairs else 1
+        dtype = np.dtype(np.int16) if self.group == 2 else loop.x.dtype
+        self.pitch = -(-columns.extent() // self.group) * self.group
+        fitting = (PLANE_BYTES // (self.pitch * dtype.itemsize) - rows.reach) // rows.stride + 1
+        self.band = min(max(fitting, 1), rows.outputs)
+        self.plane = code.scratch(dtype, rows.extent(self.band) * self.pitch)
+        self.tile = self._tile_width()
+        uses = (taps for word in self._uses(self.tile).values() for _, taps in word)
+        self.slots = {taps: slot for slot, taps in enumerate(dict.fromkeys(uses))}
+        self.factor_type = np.dtype(np.float32 if loop.is_float else np.int32)
+        self.factors = code.scratch(self.factor_type, rows.taps * len(self.slots))
+        self.results = ScalarResults(code, loop, loop.bias.astype(loop.sum_type))
+
+    def emit(self) -> None:
+        code, x, rows = self.code, self.loop.x, self.rows
+        self._declare_overlaps()
+        if rows.is_padded or self.columns.is_padded:
+            self._fill(self.plane, rows.extent(self.band) * self.pitch)
+        for channel in code.range(self.loop.y.shape[3]):
+            start = self._lay_out_weights(channel)
+            for batch in code.range(x.shape[0]):
+                image = code.pointer(x) + (batch * x.strides[0] + channel * x.strides[3])
+                for top in code.range(0, rows.outputs, self.band):
+                    self._fetch(image, top)
+                    for row in code.range(np.minimum(rows.outputs - top, self.band)):
+                        self._row(start, row, (batch, top + row, channel))
+
+    def _tile_width(self) -> int:
+        """The outputs summed together. All tiles of a row must start on a word of the plane."""
+        outputs, registers = self.columns.outputs, free_registers(self.code.target)
+        most = min(max((registers - 8) * 4 // self.loop.sum_type.itemsize, 2), 6)
+        if outputs <= most:
+            return outputs
+        widths = [n for n in range(most, 0, -1) if n * self.columns.stride % self.group == 0]
+        return next((n for n in widths if outputs % n == 0 and 2 * n > most), widths[0])
+
+    def _uses(self, outputs: int) -> dict[int, list[tuple[int, Taps]]]:
+        """For each word of a row of the plane, which outputs of a tile read it, with which taps."""
+        columns, group = self.columns, self.group
+        uses = defaultdict(list)
+        for output in range(outputs):
+            first = output * columns.stride
+            tap_at = {first + tap * columns.dilation: tap for tap in range(columns.taps)}
+            for word in dict.fromkeys(at // group for at in tap_at):
+                taps = tuple(tap_at.get(word * group + half) for half in range(group))
+                uses[word].append((output, taps))
+        return dict(sorted(uses.items()))
+
+    def _declare_overlaps(self) -> None:
+        loop, y = self.loop, self.loop.y
+
+        def is_alike(view: View) -> bool:
+            return y.is_dense and view.is_dense and view.dtype.itemsize == y.dtype.itemsize
+
+        slides = self.rows, self.columns
+        trails = all(s.outputs <= s.size for s in slides) and self.rows.before < self.rows.reach
+        for view in (loop.x, *loop.extras) if trails else loop.extras:
+            if is_alike(view):
+                self.code.may_overlap(y, view, None)
+
+    def _lay_out_weights(self, channel: Operand) -> Operand:
+        """Write a channel's weights as `factors`, and return the value that its sums start at."""
+        code, loop, strides = self.code, self.loop, self.loop.weights.strides
+        zero = code.value(0, self.factor_type)
+        total = code.variable(0, loop.sum_type)
+        for i in code.range(self.rows.taps):
+            row = code.pointer(loop.weights) + (channel * strides[1] + i * strides[self.down + 1])
+            weights: dict[int | None, Value] = {None: zero}
+            for tap in range(self.columns.taps):
+                weight = row[tap * strides[self.across + 1]].astype(self.factor_type)
+                weights[tap] = weight - loop.weight_zero if loop.weight_zero else weight
+                total.value += weights[tap].astype(loop.sum_type)
+            factors = self.factors + i * len(self.slots)
+            for taps, slot in self.slots.items():
+                halves = [weights[tap] for tap in taps]
+                factors[slot] = pair(*halves) if self.group == 2 else halves[0]
+        start = self.results.start(channel)
+        return start - total.value * loop.x_zero if loop.x_zero else start
+
+    def _fetch(self, image: Pointer, top: Operand) -> None:
+        """Bring the input rows of the band that starts at output row `top` into the plane."""
+        code, rows, pitch = self.code, self.rows, self.pitch
+        height = rows.extent(self.band)
+        if self.band == rows.outputs:
+            for row in code.range(max(min(rows.size, height - rows.before), 0)):
+                self._fetch_row(self.plane + (rows.before + row) * pitch, image, row)
+            return
+        # The rows shared with the previous band may have been overwritten in the input since.
+        shared = max(rows.reach - rows.stride, 0)
+        with code.when(top > 0):
+            kept = self._words(self.plane + (height - shared) * pitch)
+            for start, size in code.blocks(shared * pitch // self.group, 8):
+                for at in range(size):
+                    (self._words(self.plane) + start)[at] = (kept + start)[at]
+        for line in code.range(np.minimum(top, 1) * shared, height):
+            row = top * rows.stride - rows.before + line
+            is_inside = (row >= 0) & (row < rows.size)
+            with code.when(is_inside):
+                self._fetch_row(self.plane + line * pitch, image, row)
+            with code.when(~is_inside):
+                self._fill(self.plane + line * pitch, pitch)
+
+    def _fetch_row(self, line: Pointer, image: Pointer, row: Operand) -> None:
+        columns, strides = self.columns, self.loop.x.strides
+        source, step = image + row * strides[self.down], strides[self.across]
+        width = max(min(columns.size, columns.extent() - columns.before), 0)
+        for start, size in self.code.blocks(width, 12):
+            into, out_of = line + (columns.before + start), source + start * step
+            for at in range(size):
+                into[at] = out_of[at * step]
+
+    def _words(self, place: Pointer) -> Pointer:
+        return place.view(np.int32, aligned=True) if self.group == 2 else place
+
+    def _fill(self, place: Pointer, count: int) -> None:
+        padding = np.full(self.group, self.loop.x_zero, place.dtype).view(self._words(place).dtype)
+        for at in self.code.range(count // self.group):
+            self._words(place)[at] = padding
+
+    def _row(self, start: Value, row: Operand, origin: tuple[Operand, Operand, Operand]) -> None:
+        """One channel of an output row, which is the band's `row`-th."""
+        code, rows, columns = self.code, self.rows, self.columns
+        batch, y, channel = origin
+        strides = [view.strides for view in (*self.loop.extras, self.loop.y)]
+        product = pair_dot if self.group == 2 else multiply_add
+        is_small = rows.taps * columns.taps <= UNROLLED_TAPS
+        for x, outputs in code.blocks(columns.outputs, self.tile):
+            corner = self.plane + (row * (rows.stride * self.pitch) + x * columns.stride)
+            sums = [code.variable(start) for _ in range(outputs)]
+            for i in range(rows.taps) if is_small else code.range(rows.taps):
+                line = self._words(corner + i * (rows.dilation * self.pitch))
+                factors = self.factors + i * len(self.slots)
+                for word, uses in self._uses(outputs).items():
+                    inputs = line[word]
+                    for output, taps in uses:
+                        total = sums[output]
+                        total.value = product(total.value, inputs, factors[self.slots[taps]])
+            offsets = [batch * s[0] + y * s[self.down] + x * s[self.across] for s in strides]
+            places = self.results.places(offsets.__getitem__)
+            self.results.write(places, self.across, channel, [total.value for total in sums])

@@ -1,0 +1,273 @@
+"""The convolution's schedule on a core that computes one value at a time.
+
+A tile is a few pixels by a few channels, summed in registers. Its pixels' windows are gathered
+once for all channels, so the scratch is tiny and the output can follow the input through memory.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from microinterp.kernels.codegen import Function, Operand, Pointer, Target, Value, Variable
+from microinterp.kernels.codegen.scalars import (
+    byte_pairs,
+    free_registers,
+    has_pairs,
+    multiply_add,
+    pair_dot,
+)
+from microinterp.kernels.loops.moves import emit_move
+from microinterp.kernels.loops.scalar_patches import QUAD, Patches, coordinates, quad_words
+from microinterp.kernels.loops.scalar_results import ScalarResults
+from microinterp.kernels.loops.view import View, collapse, dense_strides
+from microinterp.kernels.loops.weighted import Weighted
+from microinterp.schema import Array
+
+PATCH_BYTES = 5000
+"""The most scratch that a tile of several pixels may take."""
+
+UNROLLED_PRODUCTS = 48
+"""About how many multiplications an inner loop's body is unrolled to."""
+
+
+class Tile(NamedTuple):
+    """With `gathers` false, the inner loop reads a pointwise input where it lies."""
+
+    pixels: int
+    channels: int
+    gathers: bool
+
+
+class ScalarProduct:
+    """Writes one convolution into a function."""
+
+    def __init__(self, code: Function, loop: Weighted) -> None:
+        self.code, self.loop = code, loop
+        takes_pairs = loop.has_fixed_weights and loop.weights.dtype.itemsize == 1
+        takes_pairs &= loop.x.dtype.kind == "i" or loop.x.dtype.itemsize == 1
+        self.group = QUAD if has_pairs(code.target) and takes_pairs and not loop.is_float else 1
+        self.length = math.prod(loop.weights.shape[2:])
+        self.is_pointwise = loop.rows.is_identity and loop.columns.is_identity
+        self.axis, self.run = self._run_of_pixels()
+        self.tile = tile = self._choose_tile(code.target)
+        self.patches = Patches(code, loop, tile.pixels, self.group) if tile.gathers else None
+        self.results = ScalarResults(code, loop, self._starting_sums())
+
+    def emit(self) -> None:
+        code, loop, tile, run = self.code, self.loop, self.tile, self.run
+        self._declare_overlaps()
+        weights = code.constant(self._panels()) if loop.has_fixed_weights else self._late_weights()
+        rest = run % tile.pixels
+        for line in code.range(math.prod(loop.y.shape[:3]) // run):
+            for first in code.range(0, run, tile.pixels):
+                pixel = line * run + first
+                count = np.minimum(run - first, tile.pixels) if rest else tile.pixels
+                if self.patches:
+                    for slot in code.range(count):
+                        self.patches.gather(slot, pixel + slot)
+                if not rest:
+                    self._all_channels(weights, pixel, tile.pixels)
+                    continue
+                for pixels in tile.pixels, rest:
+                    with code.when(count == pixels):
+                        self._all_channels(weights, pixel, pixels)
+
+    def _run_of_pixels(self) -> tuple[int, int]:
+        """(The axis that tiles lie along, how many pixels follow one another at its stride)."""
+        loop = self.loop
+        views = [*loop.extras, loop.y, *([loop.x] if self.is_pointwise else [])]
+        planes = [view.select(3, 0) for view in views]
+        if loop.weights.shape[0] > 1:
+            planes = [plane.narrow(0, 0, 1) for plane in planes]
+        axis = max((axis for axis in range(3) if planes[0].shape[axis] > 1), default=0)
+        return axis, (1, *collapse(*planes)[0].shape)[-1]
+
+    def _choose_tile(self, target: Target) -> Tile:
+        """The tile with the fewest instructions among those that fit the registers."""
+        loop, is_paired = self.loop, self.group == QUAD
+        width = loop.sum_type.itemsize // 4
+        registers = free_registers(target) - 3 - (is_paired and loop.weight_zero != 0)
+        entry_bytes = 2 if is_paired else loop.x.dtype.itemsize
+
+        def fits(pixels: int, channels: int) -> bool:
+            operands = 2 * min(pixels, channels) + 2 if is_paired else min(pixels, channels) + 1
+            is_small = pixels == 1 or pixels * self.length * entry_bytes <= PATCH_BYTES
+            return pixels * channels * width + operands <= registers and is_small
+
+        def step(pixels: int, channels: int) -> float:
+            if not (pixels and channels):
+                return 0
+            overhead = 1 + 12 * self.group / max(self.length, 1)
+            if is_paired:
+                return 2 * pixels * channels + 3 * channels + max(pixels, 2) + overhead
+            return 2 * pixels * channels + channels + pixels + overhead
+
+        def cost(shape: tuple[int, int]) -> float:
+            down, across = divmod(self.run, shape[0]), divmod(loop.y.shape[3], shape[1])
+            total = sum(
+                rows * columns * step(pixels, channels)
+                for rows, pixels in ((down[0], shape[0]), (1, down[1]))
+                for columns, channels in ((across[0], shape[1]), (1, across[1]))
+            )
+            # A remainder is a second copy of the code.
+            return total * (1 + 0.02 * bool(down[1]) + 0.02 * bool(across[1]))
+
+        shapes = [
+            (pixels, channels)
+            for pixels in range(1, min(self.run, 6) + 1)
+            for channels in range(1, min(loop.y.shape[3], 6) + 1)
+            if fits(pixels, channels)
+        ]
+        pixels, channels = min(shapes, key=cost, default=(1, 1))
+        return Tile(pixels, channels, not self.is_pointwise or (is_paired and pixels > 1))
+
+    def _declare_overlaps(self) -> None:
+        """A tile's outputs must end below the first input that is still to be read."""
+        loop, tile, rows, columns = self.loop, self.tile, self.loop.rows, self.loop.columns
+        x, y = loop.x, loop.y
+        if min(*x.strides, *y.strides) < 0 or not x.size:
+            return
+        batch, row, column = np.indices(y.shape[:3], sparse=True)
+        top, left = (
+            np.clip(index * slide.stride - slide.before, 0, slide.size - 1)
+            for index, slide in ((row, rows), (column, columns))
+        )
+        first_read = (batch * x.strides[0] + top * x.strides[1] + left * x.strides[2]).ravel()
+        unread = np.minimum.accumulate(first_read[::-1])[::-1] * x.dtype.itemsize
+        written = (batch * y.strides[0] + row * y.strides[1] + column * y.strides[2]).ravel()
+        ends = (written + (y.shape[3] - 1) * y.strides[3] + 1) * y.dtype.itemsize
+        starts = np.flatnonzero(np.arange(len(ends)) % self.run % tile.pixels == 0)
+        tile_ends, later = np.maximum.reduceat(ends, starts), int(tile.gathers)
+        lead = tile_ends[: len(starts) - later] - unread[starts[later:]]
+        self.code.may_overlap(y, x, int(lead.max(initial=0)))
+        for extra in loop.extras:
+            if y.is_dense and extra.is_dense and extra.dtype.itemsize == y.dtype.itemsize:
+                self.code.may_overlap(y, extra, None)
+                self.code.may_overlap(y, extra, tile.pixels * y.shape[3] * y.dtype.itemsize)
+
+    def _starting_sums(self) -> Array:
+        """The bias. With fixed weights it also takes off what the input's zero point adds."""
+        loop = self.loop
+        if not (loop.has_fixed_weights and loop.x_zero):
+            return loop.bias.astype(loop.sum_type)
+        totals = loop.weights.array()[0].sum(axis=(1, 2, 3), dtype=np.int64)
+        centred = totals - loop.weight_zero * self.length
+        return np.asarray(loop.bias - loop.x_zero * centred).astype(loop.sum_type)
+
+    def _panels(self) -> Array:
+        """The weights of each tile's channels as [step, channel, member of a group]."""
+        loop, group, count = self.loop, self.group, self.tile.channels
+        matrix = loop.weights.array().reshape(loop.y.shape[3], self.length)
+        filled = np.pad(
+            matrix, [(0, 0), (0, -self.length % group)], constant_values=loop.weight_zero
+        )
+        steps = filled.reshape(len(matrix), filled.shape[1] // group, group)
+        if group == QUAD and loop.x.dtype.itemsize == 2:
+            steps = steps[..., [0, 2, 1, 3]]
+        whole = len(steps) - len(steps) % count
+        tiles = steps[:whole].reshape(whole // count, count, *steps.shape[1:])
+        return np.concatenate([tiles.swapaxes(1, 2).ravel(), steps[whole:].swapaxes(0, 1).ravel()])
+
+    def _late_weights(self) -> Pointer:
+        """Run-time weights as [batch, channel, element], in a copy if strides cannot say that."""
+        weights = self.loop.weights
+        shape = (*weights.shape[:2], self.length)
+        flat, start = weights.try_reshape(shape), self.code.pointer(weights)
+        self._late_strides = flat.strides if flat else dense_strides(shape)
+        if flat:
+            return start
+        copy = self.code.scratch(weights.dtype, weights.size)
+        dense = View(weights.tensor, weights.dtype, weights.shape, dense_strides(weights.shape))
+        emit_move(self.code, weights, dense, start, copy)
+        return copy
+
+    def _all_channels(self, weights: Pointer, pixel: Operand, pixels: int) -> None:
+        code, loop, group = self.code, self.loop, self.group
+        views = (*loop.extras, loop.y)
+        places = self.results.places(lambda number: _pixel_offset(views[number], pixel))
+        x = (
+            self.patches.start
+            if self.patches
+            else code.pointer(loop.x) + _pixel_offset(loop.x, pixel)
+        )
+        if loop.weights.shape[0] > 1:
+            weights += coordinates(pixel, loop.y.shape[:3])[0] * self._late_strides[0]
+        for channel, count in code.blocks(loop.y.shape[3], self.tile.channels):
+            if loop.has_fixed_weights:
+                panel = weights + channel * (-(-self.length // group) * group)
+                strides = group, count * group
+            else:
+                panel, strides = weights + channel * self._late_strides[1], self._late_strides[1:]
+            starts = [self.results.start(channel + member) for member in range(count)]
+            sums = [[code.variable(start) for _ in range(pixels)] for start in starts]
+            self._accumulate(sums, x, panel, strides)
+            for member, own in enumerate(sums):
+                totals = [total.value for total in own]
+                self.results.write(places, self.axis, channel + member, totals)
+
+    def _accumulate(
+        self, sums: list[list[Variable]], x: Pointer, panel: Pointer, strides: Sequence[int]
+    ) -> None:
+        """Add up a tile. `strides` lead to the weights of the next channel and of the next step."""
+        patches, group = self.patches, self.group
+        if patches:
+            across, along = patches.width, patches.width * patches.pixels
+        else:
+            across, along = self.loop.x.strides[self.axis], group
+        steps, rest = divmod(self.length + (-self.length % group if patches else 0), group)
+        most = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0])), 1)
+        divisors = (n for n in range(most // 2 + 1, most + 1) if steps % n == 0)
+        unroll = (
+            max(steps, 1) if steps <= most + most // 2 else max(divisors, default=most // 2 + 1)
+        )
+
+        def add(x: Pointer, panel: Pointer, step: int, filled: int) -> None:
+            inputs = [x + (step * along + pixel * across) for pixel in range(len(sums[0]))]
+            weights = [panel + (step * strides[1] + c * strides[0]) for c in range(len(sums))]
+            self._step(sums, inputs, weights, filled)
+
+        for start, size in self.code.blocks(steps, unroll):
+            here = x + start * along, panel + start * strides[1]
+            for step in range(size):
+                add(*here, step, group)
+        if rest:
+            add(x, panel, steps, rest)
+
+    def _step(
+        self, sums: list[list[Variable]], inputs: list[Pointer], weights: list[Pointer], filled: int
+    ) -> None:
+        """One step of a tile. The operands of its shorter side stay in registers throughout."""
+        pairs = [(c, p) for c in range(len(weights)) for p in range(len(inputs))]
+        xs: dict[int, list[Value]] = {}
+        ws: dict[int, list[Value]] = {}
+        product = pair_dot if self.group == QUAD else multiply_add
+        for c, p in (
+            pairs if len(inputs) < len(weights) else sorted(pairs, key=lambda pair: pair[1])
+        ):
+            if c not in ws:
+                ws[c] = self._weights(weights[c])
+            if p not in xs:
+                xs[p] = self._inputs(inputs[p], filled)
+            for a, b in zip(xs[p], ws[c], strict=True):
+                sums[c][p].value = product(sums[c][p].value, a, b)
+
+    def _weights(self, at: Pointer) -> list[Value]:
+        zero = self.loop.weight_zero
+        if self.group == QUAD:
+            return byte_pairs(at.view(np.int32, aligned=True)[0], at.dtype, -zero)
+        return [at[0].astype(np.int32) - zero if zero else at[0]]
+
+    def _inputs(self, at: Pointer, filled: int) -> list[Value]:
+        if self.group == QUAD:
+            return [at[0], at[1]] if self.patches else quad_words(at, filled)
+        zero = 0 if self.loop.has_fixed_weights else self.loop.x_zero
+        return [at[0].astype(np.int32) - zero if zero else at[0]]
+
+
+def _pixel_offset(view: View, pixel: Operand) -> Operand:
+    (plane,) = collapse(view.select(3, 0))
+    return sum(
+        at * step for at, step in zip(coordinates(pixel, plane.shape), plane.strides, strict=True)
+    )

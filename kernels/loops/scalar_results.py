@@ -1,0 +1,119 @@
+"""The way out of a one-lane product: the output stage in integers, the epilogue and the store."""
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+import numpy as np
+
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.codegen.scalars import high_word
+from microinterp.kernels.fixed_point import clamp
+from microinterp.kernels.loops.output_stage import Rescale
+from microinterp.kernels.loops.thresholds import thresholds
+from microinterp.kernels.loops.weighted import Weighted
+from microinterp.schema import Array
+
+Form: TypeAlias = tuple[Callable[..., Operand], Sequence[Array]]
+"""A formula from a sum and one entry of each table to the stage's result, and those tables."""
+
+_NUDGES = (0, 1, -1, 2, -2)
+
+
+class ScalarResults:
+    """Finishes sums that began at `starts`. Each channel's constants lie together in one record."""
+
+    def __init__(self, code: Function, loop: Weighted, starts: Array) -> None:
+        self.code, self.loop = code, loop
+        stage = loop.stage
+        form = _integer_form(stage, loop.bound) if isinstance(stage, Rescale) else None
+        self._formula, tables = form or (stage.formula, stage.tables)
+        self._tables = [starts, *tables]
+        varying = {f"f{n}": t for n, t in enumerate(self._tables) if np.any(t != t[0])}
+        layout = np.dtype([(name, table.dtype) for name, table in varying.items()], align=True)
+        records = np.zeros(len(starts), layout)
+        for name, table in varying.items():
+            records[name] = table
+        self._fields, self._record_bytes = layout.fields or {}, layout.itemsize
+        self._records = np.frombuffer(records.tobytes(), np.uint8)
+
+    def start(self, channel: Operand) -> Value:
+        return self._entry(0, channel)
+
+    def places(self, offset: Callable[[int], Operand]) -> list[Pointer]:
+        """An address in each extra and then in y, given the offset in each by its number."""
+        views = (*self.loop.extras, self.loop.y)
+        return [self.code.pointer(view) + offset(number) for number, view in enumerate(views)]
+
+    def write(
+        self, places: Sequence[Pointer], axis: int, channel: Operand, sums: Sequence[Value]
+    ) -> None:
+        """Store one channel of neighbouring pixels along an axis, the first at `places`."""
+        loop = self.loop
+        entries = [self._entry(number, channel) for number in range(1, len(self._tables))]
+        views = (*loop.extras, loop.y)
+        firsts = [at + channel * view.strides[3] for at, view in zip(places, views, strict=True)]
+        for pixel, total in enumerate(sums):
+            *extras, y = (at + pixel * v.strides[axis] for at, v in zip(firsts, views, strict=True))
+            result = self._formula(total, *entries).astype(loop.stage_type)
+            y[0] = loop.epilogue(result, *(at[0] for at in extras)) if loop.epilogue else result
+
+    def _entry(self, number: int, channel: Operand) -> Value:
+        table = self._tables[number]
+        if f"f{number}" not in self._fields:
+            return self.code.value(table[0], table.dtype)
+        record = self.code.constant(self._records) + channel * self._record_bytes
+        return (record + self._fields[f"f{number}"][1]).view(table.dtype, aligned=True)[0]
+
+
+def _integer_form(stage: Rescale, bound: int) -> Form | None:
+    """The stage as (x * fraction / 2^32 + addend) >> shift, if that is exact for |x| <= bound.
+
+    The fraction lies between 2^31 and 2^32. As an int32 it is 2^32 less, and adding x makes up for
+    that. The addend holds the half that rounds the shift and, if it has room, the zero point.
+    """
+    if stage.rounding == "short" or bound >= 1 << 31:
+        return None
+    mantissa, exponent = stage.multiplier
+    # A factor that vanishes gives zero, as does the least that does not.
+    shift = np.where(mantissa == 0, 31, -exponent)
+    if shift.min() < 1:
+        return None
+    is_double = stage.rounding == "double"
+    fraction = np.maximum(2 * mantissa, 1 << 31) if is_double else _proved_fraction(stage, shift)
+    if fraction is None:
+        return None
+    room = (1 << 31) - 2 - (bound * fraction >> 32)
+    for folded in stage.zero_point, 0:
+        addend = (2 * folded + 1) << (shift - 1)
+        if np.all(np.abs(addend) <= room):
+            break
+    else:
+        return None
+
+    def formula(x: Value, fraction: Value, addend: Value, shift: Value) -> Operand:
+        if is_double and not stage.is_rectified:
+            addend = addend + (x >> 31)  # Negative ties go away from zero.
+        high = high_word(x, fraction, x + addend, "up" if is_double else "down")
+        return clamp((high >> shift) + (stage.zero_point - folded), stage.low, stage.high)
+
+    return formula, [table.astype(np.int32) for table in (fraction, addend, shift)]
+
+
+def _proved_fraction(stage: Rescale, shift: Array) -> Array | None:
+    """Fractions with which one rounding in integers steps exactly where float64 does."""
+    found = thresholds(stage)
+    if found is None:
+        return None
+    sums, limits = found.sums.astype(np.int64), np.iinfo(np.int32)
+    nearest = np.floor(np.ldexp(stage.factors, 32 + shift)).astype(np.int64) + 1
+    proved = np.zeros_like(nearest)
+    for nudge in _NUDGES:
+        fraction = np.clip(nearest + nudge, 1 << 31, (1 << 32) - 1)
+        at, below = (((x * fraction >> 32) + (1 << shift - 1)) >> shift for x in (sums, sums - 1))
+        # A threshold at an end of int32 stands for one beyond it, and has only its inner side.
+        agrees = (at >= found.levels) | (sums >= limits.max - 1)
+        agrees &= (below < found.levels) | (sums <= limits.min + 2)
+        proved = np.where((proved == 0) & agrees.all(axis=0), fraction, proved)
+        if proved.all():
+            return proved
+    return None

@@ -1,0 +1,60 @@
+"""`microinterp export`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from microinterp.cli.console import complain, print_json, progress, say
+from microinterp.cli.options import JsonOption, MatchOption, ModelArgument
+
+TARGET_HELP = (
+    "cortex-m0plus, cortex-m4, cortex-m7, cortex-m33, cortex-m55, rv32imc, aarch64-linux, "
+    "armv7-linux or host."
+)
+
+
+def export(
+    model: ModelArgument,
+    target: Annotated[str, typer.Option(help=TARGET_HELP)] = "cortex-m4",
+    name: Annotated[str, typer.Option(help="The name of both files and of each symbol.")] = "model",
+    out: Annotated[Path, typer.Option(metavar="DIR", help="Where the files go.")] = Path(),
+    float_abi: Annotated[
+        Literal["hard", "softfp", "soft"] | None,
+        typer.Option(help="As GCC's -mfloat-abi. The default is hard on a core with an FPU."),
+    ] = None,
+    ram: Annotated[
+        int | None,
+        typer.Option(metavar="BYTES", min=0, help="Fail, with exit code 1, on a larger arena."),
+    ] = None,
+    signature: Annotated[
+        str | None, typer.Option(help="The entry point, in a model that has several.")
+    ] = None,
+    match: MatchOption = "litert",
+    as_json: JsonOption = False,
+) -> None:
+    """Compile a model into an object file and a C header, for firmware."""
+    from microinterp.export import DoesNotFitError, export
+
+    try:
+        with progress("Compiling") as report:
+            result = export(
+                model,
+                out,
+                target=target,
+                name=name,
+                float_abi=float_abi,
+                match=match,
+                ram=ram,
+                signature=signature,
+                progress=report,
+            )
+    except DoesNotFitError as error:
+        complain(str(error))
+        raise typer.Exit(1) from None
+    if as_json:
+        print_json({key: value for key, value in result._asdict().items() if key != "plan"})
+        return
+    say(f"Wrote {result.object_path} and {result.header_path} for {target}")
+    say(f"RAM    {result.arena_bytes:>9} bytes of arena, most at {result.plan.peak_operator}")
+    say(f"Flash  {result.flash_bytes:>9} bytes of code and weights")
