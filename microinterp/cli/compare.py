@@ -100,7 +100,7 @@ def _print_comparison(result: "Comparison") -> None:
             ),
         )
     else:
-        sides = [">Differ so far", ">By up to", ">On equal inputs", ">By up to"]
+        sides = [">Differ so far", ">By up to", ">On its own", ">By up to"]
         print_table(
             [">#", "Operator", ">Tensor", "Type", ">Values", *sides, "Verdict"],
             (

@@ -14,6 +14,9 @@ from rich.table import Table
 
 UNLIMITED_WIDTH = 100_000
 
+MOST_FITTED_ROWS = 300
+"""Fitting a table to the terminal takes Rich about a millisecond a row."""
+
 
 def console(stderr: bool = False) -> Console:
     screen = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
@@ -43,15 +46,27 @@ def complain(message: str) -> None:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Print a table. A heading that starts with ">" aligns its column to the right."""
+    cells = [list(map(printable, row)) for row in rows]
+    if len(cells) > MOST_FITTED_ROWS:
+        _print_long_table(headings, cells)
+        return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for heading in headings:
         if heading.startswith(">"):
             table.add_column(heading[1:], justify="right", no_wrap=True)
         else:
             table.add_column(heading, overflow="fold")
-    for row in rows:
-        table.add_row(*map(printable, row))
+    for row in cells:
+        table.add_row(*row)
     console().print(table)
+
+
+def _print_long_table(headings: Sequence[str], cells: list[list[str]]) -> None:
+    rows = [[heading.removeprefix(">") for heading in headings], *cells]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    sides = [">" if heading.startswith(">") else "<" for heading in headings]
+    form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))
+    print("\n".join(form.format(*row).rstrip() for row in rows))
 
 
 def print_json(value: object) -> None:

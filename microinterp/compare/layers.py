@@ -48,12 +48,7 @@ class LayerMeter:
         in_real_values: bool,
     ) -> None:
         self.model, self.graph, self.layers = model, model.subgraphs[0], layers
-        self.load, self.tolerance, self.in_real_values = (
-            load,
-            tolerance,
-            in_real_values,
-            stored_values,
-        )
+        self.load, self.tolerance, self.in_real_values = load, tolerance, in_real_values
         self.varying = varying_tensors(self.graph)
         self.evidence: dict[int, Evidence] = {}
         """By tensor."""

@@ -80,7 +80,8 @@ class Layer:
         return "inherits" if self.accumulated.differing else "agrees"
 
     def __str__(self) -> str:
-        return f"operator {self.operator} ({self.name}), tensor {self.tensor} {self.tensor_name!r}"
+        name = self.tensor_name if len(self.tensor_name) <= 40 else self.tensor_name[:37] + "..."
+        return f"operator {self.operator} ({self.name}), tensor {self.tensor} {name!r}"
 
 
 @dataclass

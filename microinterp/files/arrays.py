@@ -1,5 +1,6 @@
 """Files of plain numbers: NumPy's, raw bytes and CSV."""
 
+import math
 import zipfile
 import zlib
 from collections.abc import Iterator
@@ -67,7 +68,7 @@ def read_csv(path: Path, port: Port, reading: Reading) -> Samples:
     table, notes = read_table(path.read_bytes(), reading.delimiter)
     rows, columns = table.shape
     extents = _extents(port.shape)
-    row_lengths = {int(np.prod(extents[axis:])) for axis in range(len(extents) + 1)}
+    row_lengths = {math.prod(extents[axis:]) for axis in range(len(extents) + 1)}
     if not port.size or table.size % port.size or columns not in row_lengths:
         hint = "; if commas are decimal marks, pass --delimiter ';'" if columns == 2 else ""
         raise InputError(
@@ -90,7 +91,8 @@ def _as_batch(values: Array, port: Port) -> Array:
     if found == wanted:
         return values.reshape(1, *port.shape)
     divides = values.size and port.size and values.size % port.size == 0
-    is_flat = values.ndim == 1 or found[1:] == (port.size,) or found == (port.size,)
+    holds_rows = port.size in (values.size, math.prod(values.shape[1:]))
+    is_flat = values.ndim == 1 or found[-1:] == (port.size,) or (len(wanted) == 1 and holds_rows)
     is_stacked = found[1:] == wanted or (port.shape[:1] != (1,) and found[1:] == wanted[1:])
     if divides and (is_flat or is_stacked):
         return values.reshape(-1, *port.shape)

@@ -27,7 +27,10 @@ def read_labels(content: bytes, classes: int | None) -> dict[int, str]:
     if numbered := _numbered(filled, classes):
         return numbered
     named = list(dropwhile(HEADING.fullmatch, filled))
-    readings = [filled, lines, named] if classes else [list(dropwhile(HEADING.fullmatch, lines))]
+    foreground = named[1:] if named and named[0].lower().strip("_") == "background" else named
+    readings = [filled, lines, named, foreground]
+    if not classes:
+        readings = [list(dropwhile(HEADING.fullmatch, lines))]
     for names in readings:
         if classes in (None, len(names)):
             return {number: _unquoted(name) for number, name in enumerate(names) if name}

@@ -31,7 +31,7 @@ def read_picture(path: Path, port: Port, reading: Reading) -> Samples:
     layout = _layout(port, picture)
     mode, colour = COLOURS[layout.channels]
     size = layout.width, layout.height
-    action = "used at" if picture.size == size else "resized to"
+    action = "already" if picture.size == size else "resized to"
     notes.append(f"pictures are {action} {layout.width}x{layout.height}, in {colour}")
     picture = _in_mode(picture, mode, notes).resize(size, Image.Resampling.BILINEAR)
     pixels = _scaled(np.asarray(picture).reshape(layout[:3]), port, reading, notes)

@@ -1,0 +1,100 @@
+"""`microinterp inspect`."""
+
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from microinterp.cli.console import print_json, print_table, say
+from microinterp.cli.options import HtmlOption, JsonOption, MatchOption, ModelArgument, protect
+
+if TYPE_CHECKING:
+    from microinterp.inspection import Inspection, PortSummary
+
+SHOWN_AT_PEAK = 5
+
+
+def inspect(
+    model: ModelArgument,
+    target: Annotated[
+        str, typer.Option(help="The device to plan for, as in export.")
+    ] = "cortex-m4",
+    ram: Annotated[
+        int | None,
+        typer.Option(metavar="BYTES", min=0, help="Exit with 1 unless it runs in this much RAM."),
+    ] = None,
+    match: MatchOption = "litert",
+    html: HtmlOption = None,
+    as_json: JsonOption = False,
+) -> None:
+    """Show a model's inputs, outputs and operators, and the RAM that it needs on a device."""
+    from microinterp.inspection import inspect
+
+    protect([model], html)
+    result = inspect(model, target=target, match=match)
+    if html:
+        from microinterp.pages import inspection_page
+
+        html.write_text(inspection_page(result, model.name), encoding="utf-8")
+    if as_json:
+        print_json(result)
+    else:
+        _print_operators(result)
+        _print_interface(result)
+        _print_totals(result)
+    if ram is not None:
+        fits = not result.unsupported and (result.arena_bytes or ram + 1) <= ram
+        if not as_json:
+            say(f"It {'fits' if fits else 'does not run'} in {ram:,} bytes.", "bold")
+        raise typer.Exit(0 if fits else 1)
+
+
+def _print_operators(result: "Inspection") -> None:
+    print_table(
+        [">#", "Operator", "Inputs", ">Tensor", "Output", ">MACs", ">Weight bytes"],
+        (
+            [
+                operator.number,
+                operator.name,
+                " ".join(tensor.extents for tensor in operator.inputs if not tensor.is_constant),
+                " ".join(str(tensor.tensor) for tensor in operator.outputs[:3]),
+                " ".join(map(str, operator.outputs[:3])) + " ..." * (len(operator.outputs) > 3),
+                f"{operator.macs:,}" if operator.macs else "",
+                f"{operator.weight_bytes:,}" if operator.weight_bytes else "",
+            ]
+            for operator in result.operators
+        ),
+    )
+    say()
+
+
+def _print_interface(result: "Inspection") -> None:
+    def row(side: str, port: "PortSummary") -> list[object]:
+        tensor = port.tensor
+        return [side, tensor.tensor, tensor.name, tensor, port.usage]
+
+    rows = [row("input", port) for port in result.inputs]
+    rows += [row("output", port) for port in result.outputs]
+    print_table(["", ">Tensor", "Name", "Type and shape", "Values"], rows)
+    for signature in result.signatures:
+        inputs, outputs = map(", ".join, (signature.inputs, signature.outputs))
+        say(f"signature {signature.key}({inputs}) -> {outputs}")
+    say()
+
+
+def _print_totals(result: "Inspection") -> None:
+    counts = ", ".join(f"{count} {name}" for name, count in result.operator_counts.items())
+    say(f"Operators:   {counts}" + f", in {result.subgraphs} subgraphs" * (result.subgraphs > 1))
+    say(f"MACs:        {result.macs:,}")
+    say(f"Weights:     {result.weight_bytes:,} bytes, in a file of {result.file_bytes:,}")
+    if arena := result.arena:
+        say(f"Arena:       {arena.arena_bytes:,} bytes on {arena.target}", "bold")
+        say(f"Lower bound: {arena.lower_bound:,} bytes")
+        say(f"Peak:        {arena.peak_operator}")
+        for placement in arena.at_peak[:SHOWN_AT_PEAK]:
+            say(f"  {placement.size:>10,} bytes of {placement.kind} {placement.name:.60}".rstrip())
+        if rest := arena.at_peak[SHOWN_AT_PEAK:]:
+            say(f"  {sum(placement.size for placement in rest):>10,} bytes in {len(rest)} others")
+    for entry in result.unsupported:
+        say(f"Unsupported: {entry}", "red")
+    for note in result.notes:
+        say(f"note: {note}", "dim")

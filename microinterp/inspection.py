@@ -1,0 +1,223 @@
+"""What a model holds, and the memory that it needs on a device."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from microinterp.export import Placement, find_target, plan_device
+from microinterp.files.feeds import StrPath, content_of
+from microinterp.files.ports import Port, ports_of
+from microinterp.graph import Graph, build_graph
+from microinterp.kernels import REGISTRY, Kernel
+from microinterp.kernels.codegen import Function
+from microinterp.kernels.kernel import Match
+from microinterp.kernels.loops.loop import Loop, walk
+from microinterp.loader import Unsupported, find_unsupported
+from microinterp.schema import (
+    ABSENT,
+    Error,
+    ExecutionError,
+    Model,
+    Shape,
+    Signature,
+    TensorInfo,
+    read_model,
+)
+from microinterp.schema.metadata import TensorMetadata
+
+
+class TensorSummary(NamedTuple):
+    tensor: int
+    name: str
+    dtype: str
+    shape: Shape | None
+    """None where it depends on data."""
+
+    scale: float | None
+    zero_point: int | None
+    is_per_channel: bool
+    is_constant: bool
+
+    def __str__(self) -> str:
+        return f"{self.dtype} {self.extents}"
+
+    @property
+    def extents(self) -> str:
+        return "[?]" if self.shape is None else f"[{','.join(map(str, self.shape))}]"
+
+    @property
+    def quantization(self) -> str:
+        if self.scale is None:
+            return "per channel" if self.is_per_channel else ""
+        return f"scale {self.scale:.6g}, zero point {self.zero_point}"
+
+
+class PortSummary(NamedTuple):
+    tensor: TensorSummary
+    shape_signature: Shape | None
+    metadata: TensorMetadata
+
+    @property
+    def usage(self) -> str:
+        """All that the file says about its values."""
+        about, free = self.metadata, self.shape_signature or ()
+        facts = (
+            self.tensor.quantization,
+            -1 in free and f"resizable as {list(free)}",
+            about.mean and f"mean {list(about.mean)}, std {list(about.std)}",
+            about.sample_rate and f"{about.sample_rate} Hz",
+            about.labels and f"labels in {about.labels}",
+        )
+        return "; ".join(str(fact) for fact in facts if fact)
+
+
+class OperatorSummary(NamedTuple):
+    number: int
+    name: str
+    inputs: list[TensorSummary]
+    outputs: list[TensorSummary]
+    macs: int
+    """With the subgraphs that it calls counted once."""
+
+    weight_bytes: int
+
+
+class Arena(NamedTuple):
+    """The plan that `export` makes. No placement of its buffers beats `lower_bound`."""
+
+    target: str
+    arena_bytes: int
+    lower_bound: int
+    peak_operator: str
+    peak_step: int
+    at_peak: list[Placement]
+    steps: list[str]
+    placements: list[Placement]
+
+
+class Inspection(NamedTuple):
+    file_bytes: int
+    weight_bytes: int
+    macs: int
+    arena_bytes: int | None
+    inputs: list[PortSummary]
+    outputs: list[PortSummary]
+    signatures: Sequence[Signature]
+    subgraphs: int
+    operator_counts: dict[str, int]
+    """Over all subgraphs."""
+
+    unsupported: list[Unsupported]
+    notes: list[str]
+    operators: list[OperatorSummary]
+    """Of the main subgraph."""
+
+    arena: Arena | None
+
+
+def inspect(
+    model: StrPath | bytes, *, target: str = "cortex-m4", match: Match = "litert"
+) -> Inspection:
+    """Describe a model, even one that cannot run. Nothing is compiled."""
+    content = content_of(model)
+    records, processor = read_model(content), find_target(target)
+    main, unsupported = records.subgraphs[0], find_unsupported(records)
+    graph, arena, notes = None, None, []
+    try:
+        stand_ins = {entry.name: _StandIn for entry in unsupported}
+        graph = build_graph(records, match=match, kernels={**REGISTRY, **stand_ins})
+        if graph.python_origins:
+            notes.append(
+                f"there is no device plan: shapes depend on data from {graph.python_origins[0]}"
+            )
+        else:
+            plan = plan_device(graph, processor)
+            figures = plan.arena_bytes, plan.lower_bound, plan.peak_operator, plan.peak_step
+            arena = Arena(target, *figures, plan.at_peak, plan.steps, [*plan.placements.values()])
+    except Error as error:
+        notes.append(f"there is no device plan: {' '.join(str(error).split())}")
+    if arena and unsupported:
+        notes.append("the figures take the file's word for the shapes of unsupported operators")
+    tensors = [_summary(index, info, graph) for index, info in enumerate(main.tensors)]
+    operators = [
+        OperatorSummary(
+            number,
+            operator.name,
+            [tensors[index] for index in operator.inputs if index != ABSENT],
+            [tensors[index] for index in operator.outputs],
+            sum(loop.macs for loop in walk(graph.nodes[number].loops)) if graph else 0,
+            _weight_bytes(main.tensors[index] for index in operator.inputs if index != ABSENT),
+        )
+        for number, operator in enumerate(main.operators)
+    ]
+    inputs, outputs = ([_port(port, tensors) for port in side] for side in ports_of(records))
+    return Inspection(
+        len(content),
+        _weight_bytes(info for subgraph in records.subgraphs for info in subgraph.tensors),
+        sum(operator.macs for operator in operators),
+        arena.arena_bytes if arena else None,
+        inputs,
+        outputs,
+        records.signatures,
+        len(records.subgraphs),
+        _operator_counts(records),
+        unsupported,
+        notes,
+        operators,
+        arena,
+    )
+
+
+class _Unknown(Loop):
+    def run(self, *arrays: object) -> None:
+        """Keeps the graph from folding it into constants."""
+        raise ExecutionError("it has no kernel")
+
+    def emit(self, code: Function) -> None:
+        """The planner asks only what scratch and overlaps a loop has, and this has none."""
+
+
+class _StandIn(Kernel):
+    """Keeps an unsupported operator's tensors in the plan, with the shapes that the file gives."""
+
+    output_count = None
+
+    def configure(self) -> None:
+        self.loops = [_Unknown(self.inputs, self.outputs)]
+        self.loops[0].origin = self.origin
+
+
+def _summary(index: int, info: TensorInfo, graph: Graph | None) -> TensorSummary:
+    configured = graph and graph.tensors[index]
+    shape = info.shape if not configured else None if configured.is_dynamic else configured.shape
+    scales = info.quantization.scales if info.quantization and info.dtype.kind in "iu" else ()
+    is_whole = len(scales) == 1
+    return TensorSummary(
+        index,
+        info.name,
+        (info.stored_type or info.dtype.name).lower(),
+        shape,
+        float(scales[0]) if is_whole else None,
+        int(info.quantization.zero_points[0]) if info.quantization and is_whole else None,
+        len(scales) > 1,
+        info.data is not None,
+    )
+
+
+def _port(port: Port, tensors: Sequence[TensorSummary]) -> PortSummary:
+    return PortSummary(tensors[port.index], port.info.shape_signature, port.metadata)
+
+
+def _weight_bytes(tensors: Iterable[TensorInfo]) -> int:
+    """As stored densely. Tensors that share a buffer count once."""
+    sizes = {
+        info.data.ctypes.data: -(-info.data.nbytes // (2 if info.stored_type == "INT4" else 1))
+        for info in tensors
+        if info.data is not None
+    }
+    return sum(sizes.values())
+
+
+def _operator_counts(model: Model) -> dict[str, int]:
+    names = (operator.name for graph in model.subgraphs for operator in graph.operators)
+    return dict(Counter(names).most_common())

@@ -1,0 +1,54 @@
+"""Reports as self-contained HTML pages, with no script. The templates escape all text."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+if TYPE_CHECKING:
+    from microinterp.compare import Comparison, Difference
+    from microinterp.inspection import Inspection
+
+
+def inspection_page(inspection: "Inspection", title: str) -> str:
+    """The arena drawn as offset against time, and the table of operators."""
+    return _render("inspection.html", model=inspection, title=title)
+
+
+def comparison_page(comparison: "Comparison", title: str) -> str:
+    """The error of each layer, drawn and listed."""
+    pairs = [(layer.accumulated, layer.isolated) for layer in comparison.layers]
+    if comparison.is_float_twin:
+        ratios = [side.snr_db for pair in pairs for side in pair if math.isfinite(side.snr_db)]
+        top = max([*ratios, 10])
+        heights = [[min(max(side.snr_db, 0), top) for side in pair] for pair in pairs]
+    else:
+        heights = [list(map(_percent_differing, pair)) for pair in pairs]
+        top = max(map(max, heights)) or 100
+    return _render("comparison.html", result=comparison, heights=heights, top=top, title=title)
+
+
+def _percent_differing(difference: "Difference") -> float:
+    return 100 * difference.differing / max(difference.values, 1)
+
+
+def _ticks(top: float, count: int = 6, least_step: float = 0) -> list[float]:
+    """Round numbers from 0 to `top`, for an axis."""
+    rough = max(top / count, least_step)
+    power = 10.0 ** math.floor(math.log10(rough))
+    step = next(power * factor for factor in (1, 2, 5, 10) if power * factor >= rough)
+    return [step * number for number in range(int(top / step) + 1)]
+
+
+def _render(template: str, **values: Any) -> str:
+    environment = Environment(
+        loader=PackageLoader("microinterp.pages", "."),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["grouped"] = "{:,.10g}".format
+    environment.filters["brief"] = "{:.3g}".format
+    environment.globals["ticks"] = _ticks
+    return environment.get_template(template).render(values)
