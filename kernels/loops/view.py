@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,20 @@ def dense_strides(shape: Sequence[int]) -> Shape:
         strides.append(step)
         step *= extent
     return tuple(reversed(strides))
+
+
+# A large graph asks these of the same few layouts many thousand times.
+@lru_cache(maxsize=1024)
+def _reach(shape: Shape, strides: Shape) -> tuple[int, int]:
+    """The lowest and highest element, counted from the first."""
+    reaches = [(extent - 1) * stride for extent, stride in zip(shape, strides, strict=True)]
+    return sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+
+
+@lru_cache(maxsize=1024)
+def _is_dense(shape: Shape, strides: Shape) -> bool:
+    steps = zip(shape, strides, dense_strides(shape), strict=True)
+    return all(extent == 1 or stride == dense for extent, stride, dense in steps)
 
 
 class View(NamedTuple):
@@ -51,8 +66,7 @@ class View(NamedTuple):
     @property
     def is_dense(self) -> bool:
         """Whether the elements lie in row-major order with no gaps."""
-        steps = zip(self.shape, self.strides, dense_strides(self.shape), strict=True)
-        return all(extent == 1 or stride == dense for extent, stride, dense in steps)
+        return _is_dense(self.shape, self.strides)
 
     @property
     def is_whole(self) -> bool:
@@ -62,13 +76,10 @@ class View(NamedTuple):
     @property
     def span(self) -> range:
         """The bytes of the tensor from the first that the view touches to the last."""
-        if not self.size:
+        if 0 in self.shape:
             return range(0)
-        low = high = self.offset
-        for extent, stride in zip(self.shape, self.strides, strict=True):
-            reach = (extent - 1) * stride
-            low, high = low + min(reach, 0), high + max(reach, 0)
-        return range(low * self.dtype.itemsize, (high + 1) * self.dtype.itemsize)
+        (low, high), width = _reach(self.shape, self.strides), self.dtype.itemsize
+        return range((self.offset + low) * width, (self.offset + high + 1) * width)
 
     def array(self) -> Array:
         """These elements as an array over the tensor's memory."""
