@@ -62,8 +62,8 @@ def thresholds(stage: Rescale) -> Thresholds | None:
     return None
 
 
-def float_form(stage: Rescale, bound: int) -> tuple[Array, Array, Array] | None:
-    """Each channel's (coarse, fine, offset) in float32, if this is exact for all |x| <= bound:
+def float_form(stage: Rescale, low: Array, high: Array) -> tuple[Array, Array, Array] | None:
+    """Each channel's (coarse, fine, offset) in float32, if this is exact from `low` to `high`:
 
         trunc(x * coarse + float32(x * fine + copysign(offset, x)))
 
@@ -71,30 +71,34 @@ def float_form(stage: Rescale, bound: int) -> tuple[Array, Array, Array] | None:
     so the outer one adds no error. What the inner one adds is met by nudging the offset.
     """
     slope, exact_offset = Line.of(stage)
-    found = thresholds(stage) if slope.max() < 1 and bound < 2**31 - 4 else None
+    found = thresholds(stage) if slope.max() < 1 and np.abs([low, high]).max() < 2**31 - 4 else None
     if found is None:
         return None
+    if len(slope) == 1:
+        low, high = low.min(keepdims=True), high.max(keepdims=True)
     coarse = slope.astype(np.float32)
     coarse = np.where(coarse > slope, np.nextafter(coarse, np.float32(0)), coarse)
     fine, offset = (slope - coarse).astype(np.float32), exact_offset.astype(np.float32)
+    levels = found.levels
 
-    def reaches(sums: Array, channels: Array) -> tuple[Array, Array]:
-        """Whether the form reaches each level, and whether float64 is sure of that."""
-        x = np.clip(sums, -bound, bound).astype(np.float32).astype(np.float64)
-        inner = np.abs(x) * fine[channels] + offset[channels]
-        is_sure = inner.view(np.int64) & (1 << 29) - 1 != 1 << 28  # No tie between two float32s.
-        outer, rounded = np.abs(x) * coarse[channels], inner.astype(np.float32).astype(np.float64)
-        levels = found.levels
-        up, down = outer >= levels - rounded, outer < 1 - levels - rounded
-        return np.where(levels > 0, up & (x >= 0), down | (x >= 0)), is_sure
+    def agrees(sums: Array, channels: Array) -> Array:
+        """Whether the form surely stands on the right side of each level at these sums."""
+        sums = np.clip(sums, low[channels], high[channels])
+        x = np.abs(sums).astype(np.float32).astype(np.float64)
+        product = x * fine[channels]
+        inner = product + offset[channels]
+        # Rounding twice, through float64, can go wrong only where the first step makes a tie.
+        is_sure = (inner - offset[channels] == product) | (inner.view(np.int64) << 35 != -(1 << 63))
+        outer, inner = x * coarse[channels], inner.astype(np.float32).astype(np.float64)
+        up, down = outer >= levels - inner, outer < 1 - levels - inner
+        reaches = np.where(levels > 0, up & (sums >= 0), down | (sums >= 0))
+        return np.asarray((is_sure & (reaches == (sums >= found.sums[:, channels]))).all(axis=0))
 
     unproved = np.arange(len(slope))
     for nudge in _NUDGES:
         offset[unproved] = exact_offset[unproved] + nudge * 2.0**-24
         sums = found.sums[:, unproved]
-        (at, sure_at), (below, sure_below) = reaches(sums, unproved), reaches(sums - 1, unproved)
-        agrees = (at | (sums > bound)) & (~below | (sums <= -bound)) & sure_at & sure_below
-        unproved = unproved[~agrees.all(axis=0)]
+        unproved = unproved[~(agrees(sums, unproved) & agrees(sums - 1, unproved))]
         if not unproved.size:
             return coarse, fine, offset
     return None
