@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microinterp.kernels.codegen.value import Operand, Value, concatenate
+from microinterp.kernels.codegen.value import Operand, Value, concatenate, llvm_type
 from microinterp.schema import DType
 
 if TYPE_CHECKING:
@@ -71,6 +71,15 @@ class Pointer:
             self.code.intrinsic(f"llvm.masked.store.{value.suffix}.p0", None, value, address, mask)
         else:
             self.code.do(f"store {value[:count]}, {address}, align {self.alignment}")
+
+    def load_here(self, index: Operand, lanes: int = 1) -> Value:
+        """A load that LLVM must leave where it stands.
+
+        Left free, it merges and hoists the loads of a tile until the sums spill out of registers.
+        """
+        kind = llvm_type(self.dtype, lanes)
+        load = f"load volatile {kind}, {self + index}, align {self.alignment}"
+        return self.code.emit(load, self.dtype, lanes)
 
     def gather(self, indices: Value) -> Value:
         """Read one element for each lane of `indices`."""

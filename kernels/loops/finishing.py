@@ -8,8 +8,9 @@ import numpy as np
 from microinterp.kernels.codegen import Function, Operand, Value, concatenate, overloaded
 from microinterp.kernels.codegen.vectors import high_half, in_order, pack, truncated_fma
 from microinterp.kernels.fixed_point import clamp
-from microinterp.kernels.loops.output_stage import Rescale, Stage
+from microinterp.kernels.loops.output_stage import Rescale
 from microinterp.kernels.loops.thresholds import float_form
+from microinterp.kernels.loops.weighted import Weighted
 from microinterp.schema import Array
 
 Column: TypeAlias = Callable[[Operand], Value]
@@ -19,13 +20,10 @@ Scaler: TypeAlias = Callable[[Value, Operand], Operand]
 
 
 class Finisher:
-    """Emits a stage for one function.
+    """Emits a loop's stage. `order` has the channel that each position stands for, in whole vectors."""
 
-    `order` lists the channel that each position stands for, in whole vectors. `bound` is at least
-    the magnitude of any sum with its bias.
-    """
-
-    def __init__(self, code: Function, stage: Stage, order: Array, bound: int) -> None:
+    def __init__(self, code: Function, loop: Weighted, order: Array) -> None:
+        stage = loop.stage
         self.code, self.stage, self.order = code, stage, order
         self.batch = 1
         """How many vectors of sums fill a vector of outputs."""
@@ -34,8 +32,8 @@ class Finisher:
         if isinstance(stage, Rescale) and code.target.lanes > 1 and stage.dtype.itemsize < 4:
             self.batch, self._narrows = 4 // stage.dtype.itemsize, True
             self._scale = (
-                self._float_form(stage, bound)
-                or self._integer_form(stage, bound)
+                self._float_form(stage, loop)
+                or self._integer_form(stage, loop.bound)
                 or self._reference_form(stage)
             )
 
@@ -82,8 +80,8 @@ class Finisher:
         columns = [self.column(table) for table in stage.tables]
         return lambda sums, at: stage.scaled(sums, *(column(at) for column in columns))
 
-    def _float_form(self, stage: Rescale, bound: int) -> Scaler | None:
-        tables = float_form(stage, bound) if self.code.target.avx512 else None
+    def _float_form(self, stage: Rescale, loop: Weighted) -> Scaler | None:
+        tables = float_form(stage, *loop.sum_range) if self.code.target.avx512 else None
         if tables is None:
             return None
         coarse, fine, offset = map(self.column, tables)
@@ -99,7 +97,7 @@ class Finisher:
 
     def _integer_form(self, stage: Rescale, bound: int) -> Scaler | None:
         """Both roundings as one sum and shift; a negative sum takes one off, for ties away."""
-        if stage.rounding != "double" or bound >= 1 << 30:
+        if stage.rounding != "double" or bound >= 1 << 30 + stage.is_rectified:
             return None
         mantissa, exponent = stage.multiplier
         shift = np.where(mantissa == 0, 1, -exponent)

@@ -174,11 +174,11 @@ class VectorProduct:
         for x, step in self._steps(corner, 0, outer):
             weights, loaded, inputs = panel + step * (len(inner) * pitch), {}, {}
             for offset, member, pixel in sorted(work) if self.walk.taps_inside else work:
-                if offset not in inputs:
+                if offset not in inputs or not self.walk.taps_inside:
                     inputs[offset] = self._broadcast(x + offset)
                 for vector, own in enumerate(sums[pixel]):
                     if (at := member * pitch + vector * width) not in loaded:
-                        loaded[at] = weights.load(at, width).astype(form.weight_type)
+                        loaded[at] = weights.load_here(at, width).astype(form.weight_type)
                     total = own[member % ways]
                     total.value = dot(total.value, inputs[offset], loaded[at])
         return [[sum((w.value for w in own[1:]), own[0].value) for own in pixel] for pixel in sums]
@@ -213,8 +213,8 @@ class VectorProduct:
 
     def _broadcast(self, x: Pointer) -> Value:
         if self.form.group == 1:
-            return x[0].splat(self.lanes)
-        return x.view(np.int32)[0].splat(self.lanes).view(x.dtype)
+            return x.load_here(0).splat(self.lanes)
+        return x.view(np.int32).load_here(0).splat(self.lanes).view(x.dtype)
 
     @cached_property
     def _shifted_weights(self) -> Array:

@@ -33,7 +33,7 @@ class Results:
 
     def __init__(self, code: Function, loop: Weighted, order: Array) -> None:
         self.code, self.loop = code, loop
-        self.finisher = Finisher(code, loop.stage, order, loop.bound)
+        self.finisher = Finisher(code, loop, order)
 
     def write(self, corner: Sequence[Operand], tile: Sequence[Sums]) -> None:
         lanes, batch = self.code.target.lanes, self.finisher.batch

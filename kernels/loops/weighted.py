@@ -1,6 +1,7 @@
 """What the convolution and depthwise loops share: operands, bounds and the way out."""
 
 import copy
+import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Self
@@ -42,7 +43,7 @@ class Weighted(Loop):
         self.stage_type = y.dtype
         self.epilogue: Formula | None = None
         """Gives y from the stage's result and `extras`, which have y's shape."""
-        self.macs = y.size * int(np.prod(weights.shape[2:]))
+        self.macs = y.size * math.prod(weights.shape[2:])
 
     @property
     def x(self) -> View:
@@ -76,17 +77,28 @@ class Weighted(Loop):
         return bias.astype(np.float32 if self.is_float else np.int64)
 
     @cached_property
+    def product_range(self) -> tuple[Array, Array]:
+        """The least and greatest that each channel's integer products, or any of them, sum to."""
+        x_low, x_high = _centred_limits(self.x.dtype, self.x_zero)
+        if self.weights.is_constant:
+            centred = self.weights.array().astype(np.int32) - self.weight_zero
+            up = np.maximum(centred, 0).sum(axis=(2, 3, 4), dtype=np.int64).max(axis=0)
+            down = np.minimum(centred, 0).sum(axis=(2, 3, 4), dtype=np.int64).min(axis=0)
+        else:
+            depth = np.full(self.y.shape[3], math.prod(self.weights.shape[2:]))
+            down, up = (depth * w for w in _centred_limits(self.weights.dtype, self.weight_zero))
+        return up * x_low + down * x_high, up * x_high + down * x_low
+
+    @property
+    def sum_range(self) -> tuple[Array, Array]:
+        """The same with the bias, in float64, which no bias overflows."""
+        low, high = self.product_range
+        return low + self.bias.astype(np.float64), high + self.bias.astype(np.float64)
+
+    @cached_property
     def bound(self) -> int:
         """No sum of integers, with its bias, is larger in magnitude. For floats it is 0."""
-        if self.is_float or not self.y.size:
-            return 0
-        if self.weights.is_constant:
-            centred = np.abs(self.weights.array().astype(np.int32) - self.weight_zero)
-            total = int(centred.sum(axis=(2, 3, 4), dtype=np.int64).max())
-        else:
-            total = _reach(self.weights.dtype, self.weight_zero) * self.macs // self.y.size
-        bias = max(int(self.bias.max()), -int(self.bias.min()))
-        return total * _reach(self.x.dtype, self.x_zero) + bias
+        return 0 if self.is_float or not self.y.size else int(np.abs(self.sum_range).max())
 
     @property
     def sum_type(self) -> DType:
@@ -130,10 +142,11 @@ class Weighted(Loop):
 
     # The NumPy form
 
-    @property
+    @cached_property
     def exact_type(self) -> DType:
         """The narrowest type for NumPy's sums: BLAS has floats only, which hold integers exactly."""
-        return np.dtype(np.float32 if self.bound <= 1 << 24 else np.float64)
+        is_small = not self.bound or np.abs(self.product_range).max() <= 1 << 24
+        return np.dtype(np.float32 if is_small else np.float64)
 
     def centred(self, values: Array, zero_point: int) -> Array:
         return (
@@ -175,6 +188,6 @@ class Weighted(Loop):
         return result
 
 
-def _reach(dtype: DType, zero_point: int) -> int:
+def _centred_limits(dtype: DType, zero_point: int) -> tuple[int, int]:
     limits = np.iinfo(dtype)
-    return max(limits.max - zero_point, zero_point - limits.min)
+    return min(limits.min - zero_point, 0), max(limits.max - zero_point, 0)

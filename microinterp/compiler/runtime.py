@@ -57,6 +57,18 @@ class Slot(IntEnum):
     SIZE = 16
 
 
+class ArrayField(IntEnum):
+    """The words of a NumPy array, from the end of Python's header. NumPy's ABI fixes them."""
+
+    TYPE = -1
+    DATA = 0
+    RANK = 1
+    SHAPE = 2
+    DTYPE = 5
+    FLAGS = 6
+
+
+_C_CONTIGUOUS = 1
 _IDLE, _POSTED, _TAKEN = range(3)
 
 
@@ -99,6 +111,30 @@ def _call(code: Function) -> None:
         _python(code, "PyObject_CallOneArg", _python(code, "PyTuple_GetItem", own, 2), number)
         _python(code, "Py_DecRef", number)
     code.do(f"ret {result.value}")
+
+
+def _fill(code: Function) -> None:
+    """The body of a builtin whose `self` is (an array, its size in bytes). See `filler`."""
+    own = code.emit("ptrtoint ptr %base to i64", np.int64)
+    arrays = _python(code, "PyTuple_GetItem", own, 0), code.emit("ptrtoint ptr %x to i64", np.int64)
+    target, source = (address(array + object.__basicsize__, np.int64) for array in arrays)
+    fits = code.variable(source[ArrayField.TYPE] == target[ArrayField.TYPE])
+    rank = target[ArrayField.RANK].astype(np.int32)
+    with code.when(fits.value):
+        fits.value = (
+            (source[ArrayField.DTYPE] == target[ArrayField.DTYPE])
+            & (source[ArrayField.RANK].astype(np.int32) == rank)
+            & (source[ArrayField.FLAGS] & _C_CONTIGUOUS != 0)
+        )
+    with code.when(fits.value):
+        needed, found = (address(array[ArrayField.SHAPE], np.int64) for array in (target, source))
+        for axis in code.range(rank):
+            fits.value &= found[axis] == needed[axis]
+    with code.when(fits.value):
+        size = _python(code, "PyLong_AsSsize_t", _python(code, "PyTuple_GetItem", own, 1))
+        ends = address(target[ArrayField.DATA]), address(source[ArrayField.DATA])
+        code.intrinsic("llvm.memmove.p0.p0.i64", None, *ends, size, code.value(False, bool))
+    code.do(f"ret {_python(code, 'PyBool_FromLong', fits.value)}")
 
 
 def _batch(code: Function) -> None:
@@ -189,6 +225,7 @@ def _serve(code: Function) -> None:
     slot[Slot.AWAKE] = 0
 
 
+_BUILTINS = {"call": _call, "fill": _fill}
 _FUNCTIONS = {
     "batch": (_batch, "ptr %base"),
     "poll": (_poll, "ptr %base"),
@@ -199,13 +236,13 @@ _FUNCTIONS = {
 
 def _compile() -> bytes:
     target = host_target()
-    code = Function(target)
-    _call(code)
-    body = code.body().removesuffix("ret i32 0")
-    parts, declarations = (
-        [f"define i64 @microinterp_call(ptr %base, ptr %unused) {{\n{body}}}"],
-        code.declarations,
-    )
+    parts: list[str] = []
+    declarations: set[str] = set()
+    for name, write in _BUILTINS.items():
+        write(code := Function(target))
+        body = code.body().removesuffix("ret i32 0")
+        parts.append(f"define i64 @microinterp_{name}(ptr %base, ptr %x) {{\n{body}}}")
+        declarations |= code.declarations
     for name, (write, parameters) in _FUNCTIONS.items():
         code = Function(target)
         write(code)
@@ -217,7 +254,7 @@ def _compile() -> bytes:
 @cache
 def _runtime() -> Loaded:
     code = disk.remember(f"runtime {host_target().key}", _compile)
-    return Loaded([code], [f"microinterp_{name}" for name in ("call", *_FUNCTIONS)])
+    return Loaded([code], [f"microinterp_{name}" for name in (*_BUILTINS, *_FUNCTIONS)])
 
 
 def function_address(name: str) -> int:
@@ -233,7 +270,7 @@ class _MethodDef(ctypes.Structure):
     )
 
 
-_NO_ARGUMENTS = 4
+_NO_ARGUMENTS, _ONE_ARGUMENT = 4, 8
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.POINTER(_MethodDef), ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
@@ -247,4 +284,12 @@ def builtin(table: Array, fail: Callable[[int], None], *kept: object) -> Callabl
     method = _MethodDef(b"invoke", function_address("call"), _NO_ARGUMENTS, None)
     own = (table.ctypes.data, None, fail, table, method, _runtime(), kept)
     function: Callable[[], None] = _new_builtin(method, own, None)
+    return function
+
+
+def filler(target: Array) -> Callable[[object], bool]:
+    """A builtin that copies a dense array of the target's type and shape into it, or gives False."""
+    method = _MethodDef(b"fill", function_address("fill"), _ONE_ARGUMENT, None)
+    own = (target, target.nbytes, method, _runtime())
+    function: Callable[[object], bool] = _new_builtin(method, own, None)
     return function
