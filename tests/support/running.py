@@ -6,6 +6,7 @@ for a random feed. The outputs of all the runs come back in one list.
 """
 
 import numpy as np
+import pytest
 
 import microinterp
 from microinterp.kernels.loops.loop import NumpyEngine
@@ -34,8 +35,7 @@ def run_litert(model, feeds=None, resolver="BUILTIN_REF"):
 
 
 def run_micro(model, feeds=None):
-    from tflite_micro import runtime
-
+    runtime = pytest.importorskip("tflite_micro").runtime
     interpreter = runtime.Interpreter.from_bytes(model, arena_size=16 << 20)
     output_count = len(read_model(model).subgraphs[0].outputs)
     results = []
