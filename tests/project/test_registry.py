@@ -1,0 +1,26 @@
+"""The registry is the one source of the support table and of what must be tested."""
+
+import runpy
+
+from microinterp.kernels import REGISTRY
+from support import ROOT
+from support.coverage import COVERED, declared_pairs
+
+
+def test_support_table_is_current():
+    tool = runpy.run_path(str(ROOT / "tools" / "operator_table.py"))
+    assert tool["PAGE"].read_text() == tool["page"](), "run python tools/operator_table.py"
+
+
+def test_every_declared_operator_and_type_has_a_test():
+    # Loading a test module records its pairs, and this run may have collected only some modules.
+    for path in (ROOT / "tests").rglob("test_*.py"):
+        if "every_type(" in path.read_text():
+            runpy.run_path(str(path))
+    untested = [
+        f"{name} {dtype}"
+        for operator in sorted(REGISTRY)
+        for name, dtype in declared_pairs(operator)
+        if (name, dtype) not in COVERED
+    ]
+    assert not untested, f"these need a test under @every_type: {', '.join(untested)}"
