@@ -10,8 +10,7 @@ from microinterp.kernels.loops.loop import NumpyEngine
 from microinterp.schema import UnsupportedError
 
 
-def _engines():
-    yield pytest.param(NumpyEngine(), id="numpy")
+def _compilers():
     for cpu in ("", "scalar", "x86-64", "haswell", "skylake-avx512"):
         with mock.patch.dict(os.environ, MICROINTERP_CPU=cpu):
             try:
@@ -21,5 +20,10 @@ def _engines():
         yield pytest.param(engine, id=cpu or "host")
 
 
-every_processor = pytest.mark.parametrize("processor", list(_engines()))
-"""Gives a test the parameter `processor`: the NumPy engine, or a compiling one."""
+every_compiler = pytest.mark.parametrize("processor", list(_compilers()))
+"""Gives a test the parameter `processor`: a compiling engine."""
+
+every_processor = pytest.mark.parametrize(
+    "processor", [pytest.param(NumpyEngine(), id="numpy"), *_compilers()]
+)
+"""The same, and the NumPy engine."""

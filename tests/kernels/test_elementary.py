@@ -1,0 +1,47 @@
+"""The accuracy of the compiled elementary functions."""
+
+import math
+
+import numpy as np
+import pytest
+
+from microinterp.kernels.codegen import erfc, logistic, rsqrt
+from support.elementwise import run_map
+from support.processors import every_compiler, every_processor
+
+SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1e-45, -1e-45, 1, 88.72, 88.73, -103.9, 3.4e38]
+
+
+def samples():
+    """Floats of every size and sign, and many of the sizes that models meet."""
+    rng = np.random.default_rng(0)
+    any_bits = rng.integers(0, 2**32, 30_000, np.uint32).view(np.float32)
+    usual = [rng.uniform(-size, size, 30_000) for size in (1, 10, 110)]
+    near_zeros_of_sine = np.arange(3000) * (np.pi / 2)
+    parts = [SPECIAL, any_bits[np.isfinite(any_bits)], *usual, near_zeros_of_sine]
+    return np.concatenate(parts).astype(np.float32)
+
+
+@every_compiler
+@pytest.mark.parametrize("function", [np.exp, np.expm1, np.log, np.tanh, np.sin, np.cos, rsqrt])
+@np.errstate(all="ignore")
+def test_results_are_within_three_ulp(function, processor):
+    x = samples()
+    result, expected = run_map(processor, function, [x], "f4"), function(np.float64(x))
+    rounded = expected.astype(np.float32)
+    is_special = ~np.isfinite(rounded) | (expected == 0)
+    np.testing.assert_array_equal(result[is_special], rounded[is_special])
+    assert (np.signbit(result) == np.signbit(expected))[expected == 0].all()
+    assert (abs(result - expected) / np.spacing(abs(rounded)))[~is_special].max() <= 3
+
+
+@every_processor
+@np.errstate(all="ignore")
+def test_logistic_and_erfc_keep_their_precision_in_the_tails(processor):
+    x = samples()
+    expected = logistic(np.float64(x))
+    np.testing.assert_allclose(run_map(processor, logistic, [x], "f4"), expected, 5e-7, 1e-38)
+    expected = np.vectorize(math.erfc)(np.float64(x))
+    result = run_map(processor, erfc, [x], "f4")
+    np.testing.assert_allclose(result, expected, 0, 1e-6)
+    np.testing.assert_allclose(result, expected, 2e-5, 1e-37)
