@@ -97,7 +97,7 @@ class Finisher:
 
     def _integer_form(self, stage: Rescale, bound: int) -> Scaler | None:
         """Both roundings as one sum and shift; a negative sum takes one off, for ties away."""
-        if stage.rounding != "double" or bound >= 1 << 30 + stage.is_rectified:
+        if stage.rounding != "double" or not stage.rises or bound >= 1 << 30 + stage.is_rectified:
             return None
         mantissa, exponent = stage.multiplier
         shift = np.where(mantissa == 0, 1, -exponent)

@@ -60,9 +60,11 @@ class Rescale(Stage):
         self.factors: Array = np.array(factors, np.float64, ndmin=1)
         self.rounding, self.zero_point, self.dtype = rounding, zero_point, dtype
         most = 2.0**13 if rounding == "short" else 2.0**30
-        if not np.all((self.factors >= 0) & (self.factors < most)):
-            found = f"{self.factors.min():g} to {self.factors.max():g}"
-            raise ConfigureError(f"the scales give factors of {found}; they must be 0 to {most:g}")
+        if not np.all(np.abs(self.factors) < most):
+            found = np.abs(self.factors).max()
+            raise ConfigureError(
+                f"the scales give a factor of {found:g}; it must be below {most:g}"
+            )
 
     @cached_property
     def multiplier(self) -> Multiplier:
@@ -91,6 +93,19 @@ class Rescale(Stage):
         factors = self.factors[channels] if len(self.factors) > 1 else self.factors
         bias, bounds = super().narrowed(channels).bias, (int(self.low), int(self.high))
         return Rescale(bias, factors, self.rounding, self.zero_point, bounds, self.dtype)
+
+    def mirrored(self) -> "Rescale":
+        """The stage for weights that are negated wherever the factor is negative."""
+        bias = None if self.bias is None else np.where(self.factors < 0, -1, 1) * self.bias
+        bounds = int(self.low), int(self.high)
+        return Rescale(
+            bias, np.abs(self.factors), self.rounding, self.zero_point, bounds, self.dtype
+        )
+
+    @property
+    def rises(self) -> bool:
+        """Whether a larger sum never gives a smaller output, as the cheaper forms assume."""
+        return bool(np.all(self.factors >= 0))
 
     @property
     def is_rectified(self) -> bool:

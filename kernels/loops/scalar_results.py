@@ -33,36 +33,29 @@ class ScalarResults:
         records = np.zeros(len(starts), layout)
         for name, table in varying.items():
             records[name] = table
-        self._fields, self._record_bytes = layout.fields or {}, layout.itemsize
-        self._records = np.frombuffer(records.tobytes(), np.uint8)
+        self._fields, self.record_bytes = layout.fields or {}, layout.itemsize
+        self.records = code.constant(np.frombuffer(records.tobytes(), np.uint8))
+        self.views = (loop.y, *loop.extras)
 
-    def start(self, channel: Operand) -> Value:
-        return self._entry(0, channel)
-
-    def places(self, offset: Callable[[int], Operand]) -> list[Pointer]:
-        """An address in each extra and then in y, given the offset in each by its number."""
-        views = (*self.loop.extras, self.loop.y)
-        return [self.code.pointer(view) + offset(number) for number, view in enumerate(views)]
+    def start(self, record: Pointer) -> Value:
+        return self._entry(0, record)
 
     def write(
-        self, places: Sequence[Pointer], axis: int, channel: Operand, sums: Sequence[Value]
+        self, places: Sequence[Pointer], axis: int, record: Pointer, sums: Sequence[Value]
     ) -> None:
-        """Store one channel of neighbouring pixels along an axis, the first at `places`."""
-        loop = self.loop
-        entries = [self._entry(number, channel) for number in range(1, len(self._tables))]
-        views = (*loop.extras, loop.y)
-        firsts = [at + channel * view.strides[3] for at, view in zip(places, views, strict=True)]
+        """Store one channel of neighbouring pixels along an axis, given the first's `views`."""
+        loop, strides = self.loop, [view.strides[axis] for view in self.views]
+        entries = [self._entry(number, record) for number in range(1, len(self._tables))]
         for pixel, total in enumerate(sums):
-            *extras, y = (at + pixel * v.strides[axis] for at, v in zip(firsts, views, strict=True))
+            y, *extras = (at + pixel * step for at, step in zip(places, strides, strict=True))
             result = self._formula(total, *entries).astype(loop.stage_type)
             y[0] = loop.epilogue(result, *(at[0] for at in extras)) if loop.epilogue else result
 
-    def _entry(self, number: int, channel: Operand) -> Value:
-        table = self._tables[number]
-        if f"f{number}" not in self._fields:
+    def _entry(self, number: int, record: Pointer) -> Value:
+        table, field = self._tables[number], self._fields.get(f"f{number}")
+        if field is None:
             return self.code.value(table[0], table.dtype)
-        record = self.code.constant(self._records) + channel * self._record_bytes
-        return (record + self._fields[f"f{number}"][1]).view(table.dtype, aligned=True)[0]
+        return (record + field[1]).view(table.dtype, aligned=True)[0]
 
 
 def _integer_form(stage: Rescale, bound: int) -> Form | None:
@@ -71,7 +64,7 @@ def _integer_form(stage: Rescale, bound: int) -> Form | None:
     The fraction lies between 2^31 and 2^32. As an int32 it is 2^32 less, and adding x makes up for
     that. The addend holds the half that rounds the shift and, if it has room, the zero point.
     """
-    if stage.rounding == "short" or bound >= 1 << 31:
+    if stage.rounding == "short" or not stage.rises or bound >= 1 << 31:
         return None
     mantissa, exponent = stage.multiplier
     # A factor that vanishes gives zero, as does the least that does not.

@@ -39,7 +39,7 @@ class Line(NamedTuple):
 
 def thresholds(stage: Rescale) -> Thresholds | None:
     """The thresholds of an 8-bit stage, cut off at the ends of int32; None if they elude us."""
-    if stage.dtype.itemsize != 1:
+    if stage.dtype.itemsize != 1 or not stage.rises:
         return None
     levels = np.arange(stage.low + 1, stage.high + 1)[:, None] - stage.zero_point
     slope, offset = Line.of(stage)

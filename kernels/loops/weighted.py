@@ -11,9 +11,10 @@ import numpy as np
 from microinterp.kernels.codegen import Operand
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
-from microinterp.kernels.loops.output_stage import Stage
+from microinterp.kernels.loops.output_stage import Rescale, Stage
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.window import Slide
+from microinterp.memory import Tensor
 from microinterp.schema import Array, DType
 
 BLOCK_ELEMENTS = 1 << 15
@@ -37,6 +38,8 @@ class Weighted(Loop):
         stage: Stage,
         zero_points: tuple[int, int] = (0, 0),
     ) -> None:
+        if isinstance(stage, Rescale) and not (stage.rises or zero_points[1]):
+            weights, stage = _mirrored(weights, stage)
         super().__init__([x, weights], [y])
         self.rows, self.columns, self.stage = rows, columns, stage
         self.x_zero, self.weight_zero = zero_points
@@ -186,6 +189,18 @@ class Weighted(Loop):
         if self.epilogue:
             return self.epilogue(result.astype(self.stage_type, copy=False), *extras)
         return result
+
+
+def _mirrored(weights: View, stage: Rescale) -> tuple[View, Rescale]:
+    """Move negative scales, which folded batch norms leave, into the weights where they can go."""
+    if not (weights.is_constant and weights.dtype == np.int8) or stage.rounding == "short":
+        return weights, stage
+    negative = stage.factors < 0
+    if np.any(weights.array()[:, negative] == -128):
+        return weights, stage
+    twin = weights._replace(tensor=Tensor.constant(weights.tensor.data.copy()))
+    twin.array()[:, negative] = -weights.array()[:, negative]
+    return twin, stage.mirrored()
 
 
 def _centred_limits(dtype: DType, zero_point: int) -> tuple[int, int]:

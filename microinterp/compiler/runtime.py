@@ -288,7 +288,7 @@ def builtin(table: Array, fail: Callable[[int], None], *kept: object) -> Callabl
 
 
 def filler(target: Array) -> Callable[[object], bool]:
-    """A builtin that copies a dense array of the target's type and shape into it, or gives False."""
+    """A builtin that copies in a dense array of the target's type and shape, or gives False."""
     method = _MethodDef(b"fill", function_address("fill"), _ONE_ARGUMENT, None)
     own = (target, target.nbytes, method, _runtime())
     function: Callable[[object], bool] = _new_builtin(method, own, None)

@@ -88,6 +88,16 @@ def test_rounding_is_exact_for_every_sum(name, activation, engine, rng):
         assert_matches_litert(model, pairs[None], engine)
 
 
+@pytest.mark.parametrize("lowest", [-127, -128])
+def test_scales_may_be_negative(lowest, engine, rng):
+    values = random_values("int8", (6, 1, 1, 40), rng, -127)
+    values[:, 0, 0, 0], scales = lowest, np.float32([1, -1, 2, -3, -1, 1]) / 999
+    bias = constant(random_values("int32", 6, rng), scale=scales)
+    operands = [tensor("int8", (1, 9, 9, 40), 1.0, 3), constant(values, scale=scales), bias]
+    model = one_operator("CONV_2D", operands, [tensor("int8", (), 1.0)], stride_h=1, stride_w=1)
+    assert_matches_litert(model, None, engine)
+
+
 def test_sums_do_not_overflow(engine):
     depth = 70_000
     x = Tensor.holding(np.full((1, depth), 127, np.int8), Quantization.of(1.0, -128))
