@@ -91,7 +91,7 @@ class WindowKernel(ProductKernel):
 
 @register("CONV_2D", dtypes=PRODUCT_TYPES)
 class Conv2D(WindowKernel):
-    """Weights are [output channel, row, column, input channel]; fewer input channels mean groups."""
+    """Weights are [output channel, row, column, input channel of its group]."""
 
     def filters(self) -> View:
         return View.of(self.weights).reshape(1, *self.weights.shape)

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support import ENGINES
+from support.guards import SIDES, guard_memory
 
 settings.register_profile(
     "seeded",
@@ -22,6 +23,7 @@ settings.load_profile("seeded")
 
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
+    parser.addoption("--guard", choices=SIDES, help="put a guard page on this side of every tensor")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -49,6 +51,12 @@ def private_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("MICROINTERP_CACHE_DIR", str(folder / "cache"))
         yield
+
+
+@pytest.fixture(autouse=True)
+def guard_pages(request, monkeypatch):
+    if side := request.config.getoption("--guard"):
+        guard_memory(monkeypatch, side)
 
 
 @pytest.fixture(params=ENGINES)

@@ -1,4 +1,4 @@
-"""The vector steps of products. Each has a portable body, and targets' instructions in its place."""
+"""The vector steps of products, each with a portable body that a target's instruction replaces."""
 
 from collections.abc import Sequence
 
@@ -52,7 +52,7 @@ def dot(sums: Value, x: Value, weights: Value) -> Operand:
 
 
 def high_half(x: Value, factors: Value, addends: Sequence[Operand]) -> Operand:
-    """The top 32 bits of each x * factor + addend. `addends` has the even lanes', then the odd's."""
+    """The top 32 bits of each x * factor + addend. `addends` is (even lanes', odd lanes')."""
     if not _fills_x86_register(x):
         parts = x[::2], x[1::2]
         pairs = zip(parts, (factors[::2], factors[1::2]), addends, strict=True)

@@ -20,7 +20,7 @@ Scaler: TypeAlias = Callable[[Value, Operand], Operand]
 
 
 class Finisher:
-    """Emits a loop's stage. `order` has the channel that each position stands for, in whole vectors."""
+    """Emits a loop's stage. `order` has the channel of each position, in whole vectors."""
 
     def __init__(self, code: Function, loop: Weighted, order: Array) -> None:
         stage = loop.stage

@@ -67,7 +67,7 @@ def in_panels(steps: Array, lanes: int, vectors: int) -> Array:
 
 
 class LateWeights:
-    """Weights that arrive at run time, packed into scratch as [step, channel, member of a group]."""
+    """Weights that arrive at run time, packed into scratch as [step, channel, member]."""
 
     def __init__(self, code: Function, loop: Weighted, form: Form, walk: Walk) -> None:
         self.code, self.loop, self.form = code, loop, form

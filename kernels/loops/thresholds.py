@@ -22,7 +22,7 @@ class Thresholds(NamedTuple):
 
 
 class Line(NamedTuple):
-    """Each channel's product as trunc(x * slope + copysign(offset, x)), before the fine rounding."""
+    """Each channel's product as trunc(x * slope + copysign(offset, x)), but for exact ties."""
 
     slope: Array
     offset: Array

@@ -147,7 +147,7 @@ class Weighted(Loop):
 
     @cached_property
     def exact_type(self) -> DType:
-        """The narrowest type for NumPy's sums: BLAS has floats only, which hold integers exactly."""
+        """The narrowest float that holds every partial sum exactly; BLAS has no integers."""
         is_small = not self.bound or np.abs(self.product_range).max() <= 1 << 24
         return np.dtype(np.float32 if is_small else np.float64)
 

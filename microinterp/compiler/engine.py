@@ -8,12 +8,13 @@ import numpy as np
 
 from microinterp.compiler.backend import host_target
 from microinterp.compiler.executable import blocks_of, compile_loops, work
-from microinterp.compiler.instance import Image, Instance, aligned_bytes, workers
+from microinterp.compiler.instance import Image, Instance, workers
 from microinterp.compiler.program import Progress
 from microinterp.compiler.runtime import Word
 from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.loop import Loop, NumpyEngine, walk
 from microinterp.memory import Tensor
+from microinterp.memory.managers import aligned_block
 from microinterp.schema import Array
 
 BatchRunner: TypeAlias = Callable[[Sequence[Array], Sequence[Array], int], None]
@@ -58,7 +59,7 @@ class NumbaEngine:
         outputs: Sequence[Tensor],
         identity: str | None = None,
     ) -> BatchRunner:
-        """Return `run(inputs, outputs, workers)`, over C-contiguous arrays with a sample axis first.
+        """Return `run(inputs, outputs, workers)`, over dense arrays with a sample axis first.
 
         The loops must all compile and keep no state. Each worker has its own copy of the memory.
         """
@@ -69,7 +70,7 @@ class NumbaEngine:
         crew: list[tuple[Instance, dict[int, Array]]] = []
 
         def hire() -> None:
-            own = {key: aligned_bytes(block.size) for key, block in every.items()}
+            own = {key: aligned_block(block.size) for key, block in every.items()}
             for key, block in every.items():
                 own[key][:] = block
             crew.append((Instance(image, [own[key] for key in blocks]), own))

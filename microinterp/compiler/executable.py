@@ -116,7 +116,7 @@ class HostCaller(Caller):
 def compile_loops(
     loops: Sequence[Loop], target: Target, identity: str | None, progress: Progress | None
 ) -> Executable:
-    """With an identity, a cached executable spares even the writing of IR and packing of weights."""
+    """With an identity, the cache spares even the writing of IR and the packing of weights."""
 
     def build() -> Executable:
         numbers = {block: number for number, block in enumerate(blocks_of(loops))}

@@ -11,17 +11,11 @@ import numpy as np
 from microinterp.compiler.backend import Loaded
 from microinterp.compiler.executable import ENTRY, Executable
 from microinterp.compiler.runtime import WORK_BETWEEN_POLLS, Slot, Word, builtin, function_address
+from microinterp.memory.managers import aligned_block
 from microinterp.schema import Array, ExecutionError
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
-
-ALIGNMENT = 128
-
-
-def aligned_bytes(size: int) -> Array:
-    raw = np.zeros(size + ALIGNMENT, np.uint8)
-    return raw[-raw.ctypes.data % ALIGNMENT :][:size]
 
 
 @cache
@@ -41,7 +35,7 @@ class Image:
 
     def __init__(self, executable: Executable) -> None:
         self.code = Loaded([executable.code], [ENTRY])
-        self.constants = aligned_bytes(len(executable.constants))
+        self.constants = aligned_block(len(executable.constants))
         self.constants[:] = np.frombuffer(executable.constants, np.uint8)
         self.scratch_bytes = executable.scratch_bytes
         self.failures = executable.failures
@@ -57,8 +51,8 @@ class Instance:
     def __init__(self, image: Image, blocks: Iterable[Array], threads: int = 1) -> None:
         blocks = list(blocks)
         threads = threads if image.is_shared else 1
-        scratch = [aligned_bytes(image.scratch_bytes) for _ in range(threads)]
-        self._slots = aligned_bytes(8 * Slot.SIZE * threads).view(np.int64).reshape(threads, -1)
+        scratch = [aligned_block(image.scratch_bytes) for _ in range(threads)]
+        self._slots = aligned_block(8 * Slot.SIZE * threads).view(np.int64).reshape(threads, -1)
         self._slots[:, Slot.SCRATCH] = [own.ctypes.data for own in scratch]
         self.table = np.zeros(Word.BLOCKS + len(blocks), np.int64)
         self.table[Word.BLOCKS :] = [block.ctypes.data for block in blocks]

@@ -80,7 +80,7 @@ class Program:
         self.add_caller(entry, name)
 
     def add_caller(self, code: Function, name: str = "", parameters: str = "ptr %base") -> str:
-        """Define a function that calls loops: exported if it is given a name. Returns its symbol."""
+        """Define a function that calls loops: exported if it has a name. Returns its symbol."""
         symbol = name or f"part{len(self.callers)}"
         self.callers.append(code.definition(symbol, parameters, "" if name else "internal"))
         self._adopt(code)

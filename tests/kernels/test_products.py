@@ -24,6 +24,7 @@ from support import (
     run_microinterp,
     tensor,
 )
+from support.processors import LESSER_PROCESSORS
 from support.products import MAKERS, Case, convolution, fully_connected
 
 SEEDS = range(5)
@@ -60,7 +61,7 @@ def test_packed_int4_weights(name, engine):
     assert_matches_litert(MAKERS[name](Case("int8", 3, int4=True)), None, engine)
 
 
-@pytest.mark.parametrize("cpu", ["haswell", "x86-64", "scalar"])
+@pytest.mark.parametrize("cpu", LESSER_PROCESSORS)
 @pytest.mark.parametrize("dtype", ["float32", "int8", "uint8", "int16"])
 def test_lesser_processors_give_the_same(cpu, dtype, monkeypatch):
     monkeypatch.setenv("MICROINTERP_CPU", cpu)

@@ -20,6 +20,9 @@ def _compilers():
         yield pytest.param(engine, id=cpu or "host")
 
 
+LESSER_PROCESSORS = [choice.id for choice in _compilers() if choice.id != "host"]
+"""The values that MICROINTERP_CPU can take here."""
+
 every_compiler = pytest.mark.parametrize("processor", list(_compilers()))
 """Gives a test the parameter `processor`: a compiling engine."""
 
