@@ -10,10 +10,16 @@ from microinterp.kernels.loops.folding import Tiles
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.kernels.loops.window import Slide
 
-STAGED_BYTES = 24 << 10
-"""How much staged input stays in the first-level cache, beside weights and the rows passing by."""
+CACHED_BYTES = 24 << 10
+"""How much of the staged input, or of the weights, stays in the first-level cache."""
+
+SLABS = (64, 128)
+"""The channels to stage at a time, where all of them would be too many."""
 
 UNROLLED_LAYERS = 8
+
+MOST_STRIDE = 4
+"""The greatest stride at which a vector still takes in several pixels."""
 
 
 class Block(NamedTuple):
@@ -103,46 +109,41 @@ class Planner:
         return min(options, key=lambda tiling: self._cycles(tiling, 1))
 
     def _blocks(self) -> Iterator[Block]:
-        rows = self.loop.rows
+        rows, most = self.loop.rows, UNROLLED_LAYERS * max(self.group, 2)
         yield Block(rows, 1, self.group)
         for block in (Block(rows, height, self.group) for height in (2, 3, 4)):
-            fits = block.height * block.spacing <= rows.outputs
-            if (
-                fits
-                and block.step <= rows.taps
-                and block.inputs <= UNROLLED_LAYERS * max(self.group, 2)
-            ):
+            fits = block.height * block.spacing <= rows.outputs and block.inputs <= most
+            if fits and block.step <= rows.taps:
                 yield block
 
     def _tilings(self, block: Block, width: int) -> Iterator[Tiling]:
         loop, lanes, channels = self.loop, self.target.lanes, self.loop.y.shape[3]
-        sizes = [] if loop.is_float else [size for size in (64, 96, 128) if size < channels]
-        is_flat = all(v.strides[2] == channels * v.strides[3] for v in (loop.y, *loop.extras))
-        spans_pixels = loop.columns.stride <= 4 and (
-            loop.x.strides[2] == channels or not loop.is_float
-        )
-        for slab, vectors in product([channels, *sizes], (1, 2, 3, 4)):
-            counts, room = {1}, vectors * lanes
-            if slab == channels and spans_pixels:
-                counts.add(max(min(room // slab, width), 1))
-                if is_flat and loop.columns.stride == 1:
-                    counts.update(
-                        n for n in (2, 3, 4, math.lcm(slab, room) // slab) if n <= min(width, 16)
-                    )
-            for pixels, units in product(sorted(counts), (1, 2, 3, 4)):
-                sums = block.height * vectors * units
+        slabs = [channels, *(size for size in SLABS if size < channels and not loop.is_float)]
+        for slab, vectors, units in product(slabs, (1, 2, 3, 4), (1, 2, 3, 4)):
+            sums, room = block.height * vectors * units, vectors * lanes
+            spare = self.registers - sums - 2 * vectors - 2
+            can_hold = loop.columns.taps * self._weights(block) * vectors <= spare
+            for pixels in self._pixel_counts(room, width // units) if slab == channels else [1]:
                 if (
-                    pixels * slab <= room - lanes
-                    or pixels * units > width
-                    or 2 * sums > self.registers
+                    pixels * slab > room - lanes
+                    and pixels * units <= width
+                    and 2 * sums <= self.registers
                 ):
-                    continue
-                chunks = Tiles(pixels * slab, min(pixels * slab, room))
-                weights = loop.columns.taps * self._weights(block) * vectors
-                tiling = Tiling(block, Tiles(channels, slab), pixels, chunks, units, False)
-                yield tiling
-                if weights + sums + 2 * vectors + 2 <= self.registers and not block.is_tall:
-                    yield tiling._replace(holds_weights=True)
+                    chunks = Tiles(pixels * slab, min(pixels * slab, room))
+                    for holds in (False, True) if can_hold and not block.is_tall else (False,):
+                        yield Tiling(block, Tiles(channels, slab), pixels, chunks, units, holds)
+
+    def _pixel_counts(self, room: int, width: int) -> list[int]:
+        """How many pixels may lie end to end, given chunks of `room` lanes."""
+        loop, channels, counts = self.loop, self.loop.y.shape[3], {1}
+        is_dense = loop.x.strides[2] == channels or not loop.is_float
+        if is_dense and loop.columns.stride <= MOST_STRIDE:
+            counts.add(max(min(room // channels, width), 1))
+            # Only at run time is it known where a chunk's pixels end, so that must not matter.
+            is_flat = all(v.strides[2] == channels * v.strides[3] for v in (loop.y, *loop.extras))
+            if is_flat and loop.columns.stride == 1:
+                counts.update((2, 3, 4, min(math.lcm(channels, room) // channels, 16)))
+        return sorted(counts)
 
     def _products(self, block: Block) -> int:
         return self.splits * sum(len(block.layers_of(row)) for row in range(block.height))
@@ -153,27 +154,34 @@ class Planner:
         return self.splits * sum(len(block.layers_of(row)) for row in rows.values())
 
     def _cycles(self, tiling: Tiling, width: int) -> float:
+        block, slabs, pixels, chunks, units, _ = tiling
+        lanes = self.target.lanes
+        vectors, steps = -(-chunks.size // lanes), -(-width // (pixels * units))
+        weights = self.loop.columns.taps * self._weights(block) * vectors
+        holding = tiling.holds_weights * (weights / 2 + 2 * vectors)
+        cycles = chunks.number * (steps * self._step(tiling) + holding + 2)
+        if not self.loop.is_float:
+            staged = block.layers * self.loop.columns.extent() * slabs.size
+            cycles += staged / lanes * (2.2 if 4 * staged > CACHED_BYTES else 1.2) + 10
+        table = slabs.number * chunks.number * weights
+        fetches = block.number if 4 * lanes * table > CACHED_BYTES else 1
+        return block.number * slabs.number * cycles + fetches * table
+
+    def _step(self, tiling: Tiling) -> float:
+        """The cycles of one tile, on a core that issues two loads and two products in each."""
         block, slabs, pixels, chunks, units, holds_weights = tiling
         loop, lanes, taps = self.loop, self.target.lanes, self.loop.columns.taps
         vectors = -(-chunks.size // lanes)
-        weights, reads = (
-            taps * self._weights(block) * vectors,
-            taps * block.layers * vectors * units,
-        )
-        if pixels > 1 and slabs.size % lanes:
-            reads *= 2.5 if loop.columns.stride > 1 else 1.3
-        products = taps * self._products(block) * vectors * units
         sums = block.height * vectors * units
-        stores = block.height * units * -(-chunks.size * loop.y.dtype.itemsize // (4 * lanes))
+        products = taps * self._products(block) * vectors * units
+        loads: float = taps * block.layers * vectors * units
+        if slabs.size % lanes:
+            is_shuffled = pixels > 1 and loop.columns.stride > 1
+            loads *= 2.5 if is_shuffled else 1.7
+        if not holds_weights:
+            loads += (taps * self._weights(block) + (1 if loop.is_float else 4)) * vectors
+        waiting = products / sums * (1 if holds_weights else 3)
         finishing = 0 if loop.is_float else -(-sums // 4) * 5
-        loads = reads if holds_weights else reads + weights + (1 if loop.is_float else 4) * vectors
-        chain = products / sums * (1 if holds_weights else 3)
-        step = max(products / 2, loads / 2, chain) + loads / 8 + finishing + stores / 2 + 1
-        step += 0 if holds_weights else taps
-        steps = -(-width // (pixels * units))
-        cycles = chunks.number * (steps * step + holds_weights * (weights / 2 + 2 * vectors) + 2)
-        if not loop.is_float:
-            staged = block.layers * loop.columns.extent() * slabs.size
-            used = slabs.size / (-(-slabs.size // 32) * 32) if slabs.number > 1 else 1
-            cycles += staged / lanes * (1.2 / used + (4 * staged > STAGED_BYTES)) + 10
-        return block.number * slabs.number * cycles
+        stores = block.height * units * -(-chunks.size * loop.y.dtype.itemsize // (4 * lanes))
+        looping = 0.5 if holds_weights else 1 + taps
+        return max(products / 2, loads / 2, waiting) + loads / 8 + finishing + stores / 2 + looping

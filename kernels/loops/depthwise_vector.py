@@ -1,18 +1,21 @@
-"""The depthwise loop on a vector unit, for weights that are known ahead of time.
+"""The depthwise loop on a vector unit.
 
 A lane belongs to one channel of one pixel. Integer rows are interleaved first, so that one dot
-product covers several taps of a column and serves several output rows.
+product covers several taps of a column and serves several output rows. Floats are read in place.
 """
 
-from collections.abc import Callable, Sequence
-from typing import NamedTuple
+import copy
+from collections.abc import Callable, Iterable
+from functools import cache
+from itertools import product
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value, Variable
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value
 from microinterp.kernels.codegen.vectors import dot
 from microinterp.kernels.loops.depthwise_rows import InterleavedRows, Rows
-from microinterp.kernels.loops.depthwise_tiling import Block, Planner, Tiling
+from microinterp.kernels.loops.depthwise_tiling import Planner, Tiling
+from microinterp.kernels.loops.depthwise_weights import Arithmetic, PackedWeights
 from microinterp.kernels.loops.edges import edges, interior, taps_inside
 from microinterp.kernels.loops.folding import Tiles, ceil_power, grid
 from microinterp.kernels.loops.product_form import Form
@@ -21,31 +24,12 @@ from microinterp.kernels.loops.weighted import Weighted
 from microinterp.schema import Array
 
 
-class Arithmetic(NamedTuple):
-    """sum = bias + the sum of (x + a shift) * weight, over the taps of each split."""
-
-    splits: Array
-    """[split, row, column, channel]: weights of the type that is multiplied, which add up."""
-    bias: Array
-
-    @classmethod
-    def of(cls, loop: Weighted, form: Form, shift: int) -> "Arithmetic":
-        weights = loop.weights.array()[0, ..., 0].transpose(1, 2, 0)
-        if loop.is_float:
-            return cls(weights[None], loop.bias)
-        rest, limits = weights.astype(np.int64) - loop.weight_zero, np.iinfo(form.weight_type)
-        bias = loop.bias - (loop.x_zero + shift) * rest.sum(axis=(0, 1))
-        splits: list[Array] = []
-        while not splits or rest.any():
-            splits.append(rest.clip(limits.min, limits.max).astype(form.weight_type))
-            rest = rest - splits[-1]
-        return cls(np.stack(splits), bias.astype(loop.sum_type))
-
-
 def emit_vectors(code: Function, loop: Weighted) -> None:
-    form, columns = Form.of(loop, code.target), loop.columns
-    shift = form.x_shift if form.group == 4 else 0
-    arithmetic = Arithmetic.of(loop, form, shift)
+    form = Form.of(loop, code.target)
+    is_wide = loop.rows.taps == 1 < loop.columns.taps and loop.y.shape[3] >= 2 * code.target.lanes
+    if is_wide and form.group > 1:
+        loop = _transposed(loop)
+    arithmetic, columns = Arithmetic.of(loop, form), loop.columns
     planner = Planner(loop, code.target, form.group, len(arithmetic.splits))
     whole = interior(columns) if loop.is_float else range(columns.outputs)
     tiling = planner.best(max(len(whole), 1))
@@ -53,57 +37,63 @@ def emit_vectors(code: Function, loop: Weighted) -> None:
     if loop.is_float:
         rows = Rows(code, loop, block)
     else:
-        rows = InterleavedRows(code, loop, tiling, form.x_type, shift)
+        rows = InterleavedRows(code, loop, tiling, arithmetic.form)
+    inner = Sweep(rows, tiling, arithmetic) if whole else None
+    has_edges = len(whole) < columns.outputs
+    outer = Sweep(rows, planner.for_edges(block), arithmetic) if has_edges else None
     cycles = loop.macs / code.target.lanes / form.group
     for batch, index in grid(code, [loop.y.shape[0], block.number], cycles):
-        top = block.first_row(index)
         for slab in code.range(tiling.slabs.number):
-            rows.move_to(batch, top, tiling.slabs.start(slab))
-            if whole:
-                Sweep(rows, tiling, arithmetic, (batch, top, slab)).interior(whole)
-            if len(whole) < columns.outputs:
-                Sweep(rows, planner.for_edges(block), arithmetic, (batch, top, slab)).edges()
+            rows.move_to(batch, block.first_row(index), slab)
+            if inner:
+                inner.interior(whole)
+            if outer:
+                outer.edges()
+
+
+def _transposed(loop: Weighted) -> Weighted:
+    """The same work with rows and columns swapped, since only taps of a column share a lane."""
+    twin = copy.copy(loop)
+    x, *extras, y = (view.transpose((0, 2, 1, 3)) for view in (loop.x, *loop.extras, loop.y))
+    twin.inputs, twin.outputs = (x, loop.weights.transpose((0, 1, 3, 2, 4)), *extras), (y,)
+    twin.rows, twin.columns = loop.columns, loop.rows
+    return twin
 
 
 class Sweep:
-    """One block's way across the image, for one slab. `place` is (batch, first row, slab)."""
+    """The way across the image of the block and slab that `rows` stands at."""
 
-    def __init__(
-        self, rows: Rows, tiling: Tiling, arithmetic: Arithmetic, place: Sequence[Operand]
-    ) -> None:
+    def __init__(self, rows: Rows, tiling: Tiling, arithmetic: Arithmetic) -> None:
         self.code, self.loop, self.rows, self.tiling = rows.code, rows.loop, rows, tiling
-        self.place, self.lanes = place, rows.code.target.lanes
-        block, slabs, _, chunks, _, _ = tiling
+        self.lanes, self.splits = rows.code.target.lanes, len(arithmetic.splits)
+        slabs, chunks = tiling.slabs, tiling.chunks
         self.vectors = -(-chunks.size // self.lanes)
-        starts = [
-            (slabs.start(s), chunks.start(c))
-            for s in range(slabs.number)
-            for c in range(chunks.number)
-        ]
-        first, within = np.array(starts).T[..., None]
-        order = (first + (within + np.arange(self.vectors * self.lanes)) % slabs.size).ravel()
-        self.results = Results(self.code, self.loop, order)
-        self.bias = self.results.finisher.column(arithmetic.bias)
-        self.splits = len(arithmetic.splits)
-        self.table, self.slots = _packed(
-            arithmetic.splits[..., order], block, self.vectors * self.lanes
+        order = np.array(
+            [
+                slabs.start(slab)
+                + (chunks.start(chunk) + np.arange(self.vectors * self.lanes)) % slabs.size
+                for slab, chunk in np.ndindex(slabs.number, chunks.number)
+            ]
         )
-        self.layers = [] if block.is_tall else [rows.layer(index) for index in range(block.layers)]
+        self.results = Results(self.code, self.loop, order.ravel())
+        self.bias = self.results.finisher.column(arithmetic.bias)
+        self.weights = PackedWeights(self.code, self.loop, arithmetic, tiling.block, order)
 
     def interior(self, columns: range) -> None:
         """Columns whose windows are whole."""
         code, tiling, taps = self.code, self.tiling, self.loop.columns.taps
         steps = Tiles(len(columns), tiling.pixels * tiling.units)
         if not tiling.holds_weights:
-            for start in steps.starts(code):
-                for chunk in code.range(tiling.chunks.number):
-                    self._step(columns.start + start, chunk, code.range(taps), self._weights(chunk))
+            for start, chunk in grid(code, [steps.number, tiling.chunks.number]):
+                self._step(columns.start + steps.start(start), chunk, code.range(taps))
             return
+        slots = {slot for users in self.weights.users for _, slot in users}
         for chunk in code.range(tiling.chunks.number):
-            read, count = self._weights(chunk), self.table.shape[2] * self.vectors
-            held = {(tap, at): read(tap, at) for tap in range(taps) for at in range(count)}
+            held = cache(self._weights_of(chunk))
+            for place in product(range(taps), slots, range(self.splits), range(self.vectors)):
+                held(*place)
             for start in steps.starts(code):
-                self._step(columns.start + start, chunk, range(taps), lambda *key: held[key])  # noqa: B023
+                self._step(columns.start + start, chunk, range(taps), held)
 
     def edges(self) -> None:
         """The other columns, each over the taps that fall on the input."""
@@ -111,51 +101,45 @@ class Sweep:
         for column in edges(code, slide):
             inside = taps_inside(slide, column)
             for chunk in code.range(self.tiling.chunks.number):
-                self._step(column, chunk, code.range(*inside), self._weights(chunk))
+                self._step(column, chunk, code.range(*inside))
 
-    def _weights(self, chunk: Operand) -> Callable[[Operand, Operand], Value]:
-        """Reads a chunk's weights, by column of taps and number of the vector."""
-        size = self.lanes * self.tiling.block.group
-        start = self.code.constant(self.table) + self._index(chunk) * self.table[0].size
-        return lambda tap, at: start.load(tap * self.table[0, 0].size + at * size, size)
+    def _weights_of(self, chunk: Operand) -> Callable[..., Value]:
+        index = self.rows.slab * self.tiling.chunks.number + chunk
+        return lambda *place: self.weights.load(index, *place)
 
-    def _index(self, chunk: Operand) -> Operand:
-        return self.place[2] * self.tiling.chunks.number + chunk
-
-    def _step(self, column: Operand, chunk: Operand, taps, weights) -> None:
+    def _step(
+        self,
+        column: Operand,
+        chunk: Operand,
+        taps: Iterable[Operand],
+        held: Callable[..., Value] | None = None,
+    ) -> None:
+        """Work out and write one tile."""
         code, slide, rows = self.code, self.loop.columns, self.rows
         block, slabs, pixels, chunks, units, _ = self.tiling
-        positions = [
-            (self._index(chunk) * self.vectors + v) * self.lanes for v in range(self.vectors)
-        ]
-        places = [(unit, v) for unit in range(units) for v in range(self.vectors)]
+        weights, first = held or self._weights_of(chunk), rows.slab * chunks.number + chunk
+        positions = [(first * self.vectors + v) * self.lanes for v in range(self.vectors)]
         biases = [self.bias(position) for position in positions]
-        sums: list[dict[tuple[int, int], Variable]] = [
-            {(unit, v): code.variable(biases[v]) for unit, v in places} for _ in range(block.height)
-        ]
+        sums = {
+            (row, unit, v): code.variable(biases[v])
+            for row, unit, v in np.ndindex(block.height, units, self.vectors)
+        }
         corner = (column * slide.stride - rows.before) * rows.pixel_stride + chunks.start(chunk)
+        unit_stride = pixels * slide.stride * rows.pixel_stride
+        layers = [] if block.is_tall else [rows.layer(index) for index in range(block.layers)]
         for tap in taps:
             start = corner + tap * slide.dilation * rows.pixel_stride
             for index in code.range(block.layers) if block.is_tall else range(block.layers):
-                layer = rows.layer(index) if block.is_tall else self.layers[index]
-                users = [(0, index)] if block.is_tall else self.slots[index]
-                for unit, v in places:
-                    x = self._inputs(
-                        layer, start + unit * pixels * slide.stride * rows.pixel_stride, v
-                    )
-                    for row, slot in users:
-                        total = sums[row][unit, v]
-                        for split in range(self.splits):
-                            at = (slot * self.splits + split) * self.vectors + v
-                            total.value = dot(total.value, x, weights(tap, at))
-        batch, top, slab = self.place
+                layer = layers[index] if layers else rows.layer(index)
+                users = self.weights.users[index] if layers else [(0, index)]
+                for v, unit in np.ndindex(self.vectors, units):
+                    x = self._inputs(layer, start + unit * unit_stride, v)
+                    for (row, slot), split in product(users, range(self.splits)):
+                        total = sums[row, unit, v]
+                        total.value = dot(total.value, x, weights(tap, slot, split, v))
         self.results.write(
-            (batch, top, column, slabs.start(slab) + chunks.start(chunk)),
-            [
-                Sums(total.value, positions[v], self._pieces(row, unit, v))
-                for row, totals in enumerate(sums)
-                for (unit, v), total in totals.items()
-            ],
+            (rows.batch, rows.row, column, slabs.start(rows.slab) + chunks.start(chunk)),
+            [Sums(s.value, positions[at[2]], self._pieces(*at)) for at, s in sums.items()],
         )
 
     def _lanes_of(self, vector: int) -> tuple[Array, Array]:
@@ -172,34 +156,14 @@ class Sweep:
             return self.rows.load(layer, start + first, self.lanes, span)
         group = self.tiling.block.group
         picks = np.resize(offsets - first, self.lanes)[:, None] * group + np.arange(group)
-        return self.rows.load(layer, start + first, ceil_power(span), span).shuffle(
-            picks.ravel().tolist()
-        )
+        spanned = self.rows.load(layer, start + first, ceil_power(span), span)
+        return spanned.shuffle(picks.ravel().tolist())
 
     def _pieces(self, row: int, unit: int, vector: int) -> list[Piece]:
         pixel, channel = self._lanes_of(vector)
-        _, firsts, counts = np.unique(pixel, return_index=True, return_counts=True)
+        firsts = np.flatnonzero(np.diff(pixel, prepend=-1)).tolist()
         down, across = row * self.tiling.block.spacing, unit * self.tiling.pixels
         return [
-            Piece(lane, count, down, across + int(pixel[lane]), int(channel[lane]))
-            for lane, count in zip(firsts.tolist(), counts.tolist(), strict=True)
+            Piece(lane, stop - lane, down, across + int(pixel[lane]), int(channel[lane]))
+            for lane, stop in zip(firsts, [*firsts[1:], len(pixel)], strict=True)
         ]
-
-
-def _packed(splits: Array, block: Block, width: int) -> tuple[Array, list[list[tuple[int, int]]]]:
-    """Weights as [chunk, column, slot and split, lane, member of a layer], `width` lanes to a chunk.
-
-    With them, for each layer, the (output row, slot) pairs that multiply it.
-    """
-    _, taps, columns, _ = splits.shape
-    margin = block.group - 1
-    padded = np.pad(splits, [(0, 0), (margin, margin), (0, 0), (0, 0)])
-    slots: dict[int, int] = {}
-    users: list[list[tuple[int, int]]] = [[] for _ in range(block.layers)]
-    for row in range(block.height):
-        for layer in block.layers_of(row):
-            first_tap = layer * block.group - row * block.step
-            users[layer].append((row, slots.setdefault(first_tap, len(slots))))
-    layers = np.stack([padded[:, margin + tap :][:, : block.group] for tap in slots])
-    table = layers.reshape(-1, block.group, columns, splits.shape[3] // width, width)
-    return np.ascontiguousarray(table.transpose(3, 2, 0, 4, 1)), users

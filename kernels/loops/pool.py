@@ -73,6 +73,12 @@ class Pool(Loop):
         lanes = self.reducer.lanes(code.target)
         whole = interior(columns)
         cycles = output.size * self.rows.taps * columns.taps / lanes
+        # Each row of outputs must end below the first row that it reads.
+        images, ys = np.indices(output.shape[:2], sparse=True)
+        ends = images * output.strides[0] + ys * output.strides[1] + output.shape[2] * channels
+        tops = images * source.strides[0] + _window(self.rows, ys)[0] * source.strides[1]
+        lead = ends * output.dtype.itemsize - tops * source.dtype.itemsize
+        code.may_overlap(output, source, int(lead.max()))
         for image, y in grid(code, output.shape[:2], cycles):
             top, height = _window(self.rows, y)
             band = code.pointer(source) + offset([image, top], source.strides)
