@@ -1,6 +1,6 @@
 """CONV_2D, DEPTHWISE_CONV_2D and CONV_3D."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -36,7 +36,7 @@ class WindowKernel(ProductKernel):
             Slide.of(width, columns, self.stride_w, self.dilation_w_factor, padding),
         )
 
-    def prepare(self) -> Iterator[Loop]:
+    def prepare(self) -> Iterable[Loop]:
         expect_rank(self.x, 4)
         expect_rank(self.weights, 4)
         x, (batches, height, width, depth) = View.of(self.x), self.x.shape

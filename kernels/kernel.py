@@ -14,7 +14,7 @@ Match: TypeAlias = Literal["litert", "micro"]
 
 
 def dtypes(*names: DTypeLike) -> frozenset[DType]:
-    return frozenset(map(np.dtype, names))
+    return frozenset(np.dtype(name) for name in names)
 
 
 FLOAT32 = dtypes("float32")

@@ -93,7 +93,8 @@ class TransposedKernel(ProductKernel):
                     slides.append(slide)
                 filters = idle if is_idle else filters
                 filters = filters.reshape(1, *filters.shape)
-                yield Convolution(source, filters, target, *slides, stage, self.zero_points)  # type: ignore[arg-type, misc]
+                rows, columns = slides
+                yield Convolution(source, filters, target, rows, columns, stage, self.zero_points)
 
     def weight_sums(self, y: View) -> View:
         ones = View.constant(np.ones((1, *self.x.shape[1:]), np.int8))

@@ -13,6 +13,7 @@ import numpy as np
 from microinterp.kernels.codegen.value import LOWERINGS, Operand, Value, lowers, unify
 
 _BOOL = np.dtype(bool)
+_function: np.ufunc
 
 
 def _pick(names: str, value: Value) -> str:

@@ -92,8 +92,8 @@ class Function:
         A scalar is repeated to fill `lanes`.
         """
         if isinstance(x, Value):
-            x = x if dtype is None else x.astype(dtype)
-            return x.splat(lanes) if x.lanes == 1 else x
+            value = x if dtype is None else x.astype(dtype)
+            return value.splat(lanes) if value.lanes == 1 else value
         array = np.asarray(x)
         kind = array.dtype if dtype is None else np.dtype(dtype)
         element = llvm_type(kind)

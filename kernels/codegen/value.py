@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import DTypeLike
+from numpy.typing import Array, DTypeLike
 
-from microinterp.schema import DType
+from microinterp.schema import Array, DType
 
 if TYPE_CHECKING:
     from microinterp.kernels.codegen.function import Function
@@ -70,6 +70,9 @@ class Value(NDArrayOperatorsMixin):
 
     def __bool__(self) -> bool:
         raise TypeError("a run-time value cannot steer Python; use np.where or code.when")
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> Array:
+        raise TypeError("a run-time value is no array; use a function that has a lowering")
 
     def __array_ufunc__(self, ufunc: Any, method: str, *inputs: Any, **options: Any) -> Any:
         # `total += x` passes `out`; values are immutable, so the name is rebound instead.

@@ -37,7 +37,7 @@ def dot(sums: Value, x: Value, weights: Value) -> Operand:
     if sums.dtype.kind == "f":
         return fma(x, weights, sums)
     bits, is_full = 32 * sums.lanes, sums.lanes == target.lanes and sums.dtype == np.int32
-    if is_full and group == 4 and (x.dtype, weights.dtype) == (quad_type(target), np.int8):
+    if is_full and group == 4 and x.dtype == quad_type(target) and weights.dtype == np.int8:
         name = (
             "aarch64.neon.sdot.v4i32.v16i8" if target.is_aarch64 else f"x86.avx512.vpdpbusd.{bits}"
         )

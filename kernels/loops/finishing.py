@@ -63,7 +63,7 @@ class Finisher:
             low, high = (part + stage.zero_point for part in scaled)
             result = pack(low, high, stage.dtype)
         else:
-            low, high = pack(*scaled[:2], short), pack(*scaled[2:], short)  # type: ignore[call-arg]
+            low, high = pack(scaled[0], scaled[1], short), pack(scaled[2], scaled[3], short)
             if stage.zero_point == limits.min:
                 unsigned = pack(low, high, np.dtype(np.uint8))
                 result = unsigned.view(stage.dtype) ^ stage.zero_point

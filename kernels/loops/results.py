@@ -11,10 +11,10 @@ from microinterp.schema import Array
 
 
 class Piece(NamedTuple):
-    """`count` lanes from `lane` on, which are neighbouring channels of one pixel of a tile."""
+    """`size` lanes from `lane` on, which are neighbouring channels of one pixel of a tile."""
 
     lane: int
-    count: int
+    size: int
     row: int
     column: int
     channel: int
@@ -81,10 +81,10 @@ def _runs(view: View, pieces: Sequence[Piece]) -> Iterator[tuple[int, int, int, 
     for piece in pieces:
         offset = sum(at * stride for at, stride in zip(piece[2:], view.strides[1:], strict=True))
         if run and (run[0] + run[1], run[2] + run[1] * step) == (piece.lane, offset):
-            run = (run[0], run[1] + piece.count, run[2], step)
+            run = (run[0], run[1] + piece.size, run[2], step)
             continue
         if run:
             yield run
-        run = (piece.lane, piece.count, offset, step)
+        run = (piece.lane, piece.size, offset, step)
     if run:
         yield run

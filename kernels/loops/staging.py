@@ -30,15 +30,16 @@ class Band:
     def fetch(self, batch: Operand, row: Operand) -> Pointer:
         """The corner of the window of this output row's first pixel."""
         code, x, rows, columns = self.code, self.loop.x, self.loop.rows, self.loop.columns
-        first = row * rows.stride - rows.before
-        image = code.pointer(x) + batch * x.strides[0]
+        first: Operand = row * rows.stride - rows.before
+        image: Pointer = code.pointer(x) + batch * x.strides[0]
+        corner: Pointer = image + first * x.strides[1]
         if self._copy is None:
-            return image + first * x.strides[1]
+            return corner
         depth, left = x.shape[3], min(columns.before, columns.extent())
         width = min(columns.size, columns.extent() - left)
         is_dense = width == 1 or x.strides[2] == depth
         if is_dense and x.strides[1] == self.row_stride == width * depth and not rows.is_padded:
-            self._convert(self._copy, image + first * x.strides[1], self.height * self.row_stride)
+            self._convert(self._copy, corner, self.height * self.row_stride)
             return self._copy
         for line in code.range(self.height):
             target, source_row = self._copy + line * self.row_stride, first + line
