@@ -14,8 +14,8 @@ class Buffer(NamedTuple):
     last: int
 
 
-Leads: TypeAlias = dict[tuple[int, int], int]
-"""For a pair (lower, higher), the least distance between their starts, where not lower's size."""
+Clearance: TypeAlias = Callable[[int, int], int]
+"""For buffers (lower, higher) that are live together, the least distance between their starts."""
 
 Rival: TypeAlias = tuple[int, int, int]
 """A buffer live at the same time, and how far below it or above it this one must start."""
@@ -33,9 +33,11 @@ SEARCH_MOVES = 4_000
 SEARCH_ROUNDS = 10
 
 
-def best_placement(buffers: Sequence[Buffer], leads: Leads, goal: int, thorough: bool) -> list[int]:
+def best_placement(
+    buffers: Sequence[Buffer], clearance: Clearance, goal: int, thorough: bool
+) -> list[int]:
     """The offsets from the best of several placements, stopping at one that fits in `goal`."""
-    rivals = _find_rivals(buffers, leads)
+    rivals = _find_rivals(buffers, clearance)
     if rivals is None:
         return _sweep(buffers)
     best, least = [], None
@@ -62,7 +64,7 @@ def best_placement(buffers: Sequence[Buffer], leads: Leads, goal: int, thorough:
 
 def first_fit(buffers: Sequence[Buffer], order: Sequence[int]) -> list[int]:
     """Each buffer in turn at its lowest free offset; by a sweep where that would be too slow."""
-    rivals = _find_rivals(buffers, {})
+    rivals = _find_rivals(buffers, lambda lower, _: buffers[lower].size)
     return _sweep(buffers) if rivals is None else _lowest_fit(order, rivals)
 
 
@@ -86,7 +88,7 @@ def _by_birth(buffers: Sequence[Buffer]) -> Iterator[tuple[int, list[int]]]:
             heapq.heappush(deaths, (buffers[index].last, index))
 
 
-def _find_rivals(buffers: Sequence[Buffer], leads: Leads) -> list[list[Rival]] | None:
+def _find_rivals(buffers: Sequence[Buffer], clearance: Clearance) -> list[list[Rival]] | None:
     """Each buffer's rivals, or None where there are too many."""
     rivals: list[list[Rival]] = [[] for _ in buffers]
     budget = max(RIVALS_PER_BUFFER * len(buffers), FEW_RIVALS)
@@ -97,8 +99,7 @@ def _find_rivals(buffers: Sequence[Buffer], leads: Leads) -> list[list[Rival]] |
         if budget < 0:
             return None
         for other in live:
-            below = leads.get((index, other), buffers[index].size)
-            above = leads.get((other, index), buffers[other].size)
+            below, above = clearance(index, other), clearance(other, index)
             rivals[index].append((other, below, above))
             rivals[other].append((index, above, below))
         live.add(index)

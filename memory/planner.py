@@ -4,14 +4,14 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
-from microinterp.memory.placement import Buffer, Leads, best_placement, extent
+from microinterp.memory.placement import Buffer, best_placement, extent
 
 
 class Overlap(NamedTuple):
     """Leave for buffer `output` to share bytes with buffer `input`, if that dies as it is born.
 
     With no `lead` the two may start at the same address. With one, the output may start anywhere
-    at least `lead` bytes below the input.
+    at least `lead` bytes below the input; a lead of minus the input's size lets it start anywhere.
     """
 
     output: int
@@ -37,16 +37,34 @@ def plan(
 ) -> Plan:
     """Place the buffers at multiples of `alignment`. `thorough` searches longer for a tight fit."""
     usable = [pair for pair in overlaps if _meet(buffers[pair.output], buffers[pair.input])]
+    buffers = [buffer._replace(size=aligned(buffer.size, alignment)) for buffer in buffers]
     slot_of, slots = merge_in_place(buffers, usable)
-    slots = [slot._replace(size=aligned(slot.size, alignment)) for slot in slots]
-    leads: Leads = {}
-    for pair in usable:
-        low, high = slot_of[pair.output], slot_of[pair.input]
-        if pair.lead is not None and _meet(slots[low], slots[high]):
-            leads[low, high] = min(aligned(max(pair.lead, 0), alignment), slots[low].size)
-    demand = _demand(slots, leads)
+    members: list[list[Buffer]] = [[] for _ in slots]
+    for slot, buffer in zip(slot_of, buffers, strict=True):
+        members[slot].append(buffer)
+    is_even = [len({member.size for member in chain}) == 1 for chain in members]
+    leads: dict[tuple[int, int], int] = {}
+    shared: dict[tuple[int, int], int] = {}
+    for output, source, lead in usable:
+        low, high = slot_of[output], slot_of[source]
+        if low == high:
+            shared[output, source] = 0
+        elif lead is not None and _meet(slots[low], slots[high]):
+            shared[output, source] = min(aligned(max(lead, 0), alignment), buffers[output].size)
+            leads[low, high] = shared[output, source]
+            if lead <= -buffers[source].size:
+                leads[low, high] = leads[high, low] = 0
+
+    def clearance(low: int, high: int) -> int:
+        """A chain whose size changes takes only what it has while the other slot is live."""
+        if (low, high) in leads or is_even[low]:
+            return leads.get((low, high), slots[low].size)
+        _, first, last = slots[high]
+        return max(m.size for m in members[low] if m.first <= last and first <= m.last)
+
+    demand = _demand(buffers, shared)
     lower_bound = max(demand, default=0)
-    offsets = best_placement(slots, leads, lower_bound, thorough)
+    offsets = best_placement(slots, clearance, lower_bound, thorough)
     peak_step = demand.index(lower_bound) if demand else 0
     return Plan([offsets[slot] for slot in slot_of], extent(slots, offsets), lower_bound, peak_step)
 
@@ -84,13 +102,13 @@ def _meet(output: Buffer, source: Buffer) -> bool:
     return output is not source and output.first == source.last
 
 
-def _demand(slots: Sequence[Buffer], leads: Leads) -> list[int]:
+def _demand(buffers: Sequence[Buffer], leads: dict[tuple[int, int], int]) -> list[int]:
     """The fewest bytes that hold what is live at each step."""
-    changes = [0] * (max((slot.last for slot in slots), default=-2) + 2)
-    for size, first, last in slots:
+    changes = [0] * (max((buffer.last for buffer in buffers), default=-2) + 2)
+    for size, first, last in buffers:
         changes[first] += size
         changes[last + 1] -= size
     demand = list(accumulate(changes))
     for (low, high), lead in leads.items():
-        demand[slots[low].first] -= min(slots[low].size - lead, slots[high].size)
+        demand[buffers[low].first] -= min(buffers[low].size - lead, buffers[high].size)
     return demand
