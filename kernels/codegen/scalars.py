@@ -1,5 +1,6 @@
 """Steps for cores without a vector unit. Arm's DSP instructions work on both halves of a word."""
 
+from collections.abc import Iterator, Sequence
 from typing import Literal
 
 import numpy as np
@@ -22,6 +23,49 @@ def free_registers(target: Target) -> int:
     return 14 if target.triple.startswith("thumb") or target.is_x86 else 26
 
 
+def march(
+    total: int, size: int, places: Sequence[Pointer], strides: Sequence[int]
+) -> Iterator[tuple[Sequence[Pointer], int]]:
+    """Like `Function.blocks`, but gives where some pointers stand. The first must move.
+
+    LLVM rewrites a counted loop's addresses in ways that cost a small core registers. Here it
+    cannot see how the pointers move, so each keeps one register and constant offsets.
+    """
+    code, (whole, rest) = places[0].code, divmod(total, size)
+    if whole > 1:
+        end = _hidden(places[0]) + whole * size * strides[0]
+        cursors = [code.variable(place) for place in places]
+        going = code.variable(True, bool)
+        with code.repeat(lambda: going.value):
+            yield [cursor.value for cursor in cursors], size
+            for cursor, stride in zip(cursors, strides, strict=True):
+                cursor.value = _hidden(cursor.value + size * stride)
+            going.value = code.emit(f"icmp ne {cursors[0].value}, {end.name}", bool)
+        places = [cursor.value for cursor in cursors]
+    elif whole:
+        yield places, size
+        places = [place + size * stride for place, stride in zip(places, strides, strict=True)]
+    if rest:
+        yield places, rest
+
+
+def _hidden(place: Pointer) -> Pointer:
+    name = place.code.assign(f'call ptr asm "", "=r,0"({place}) nounwind memory(none)')
+    return Pointer(place.code, name, place.dtype, place.alignment)
+
+
+def in_register(x: Value) -> Value:
+    """An int32 that LLVM cannot see through, and so cannot split or reorder the making of."""
+    return x.code.emit(f'call i32 asm "", "=r,0"({x}) nounwind memory(none)', x.dtype)
+
+
+def load_words(source: Pointer, count: int) -> list[Value]:
+    """One or two aligned words in one instruction, which keeps its place among such loads."""
+    loaded = f"load volatile i{32 * count}, {source}, align 4"
+    both: Operand = source.code.emit(loaded, f"i{4 * count}")
+    return [(both >> 32 * at).astype(np.int32) for at in range(count)]
+
+
 def byte_pairs(word: Value, dtype: DType, addend: int = 0) -> list[Value]:
     """Bytes 0 and 2, then bytes 1 and 3, as pairs of int16 with `addend` added to each."""
     code, sign = word.code, "s" if dtype.kind == "i" else "u"
@@ -41,7 +85,14 @@ def pair(low: Value, high: Value) -> Operand:
 def pair_dot(total: Value, a: Value, b: Value) -> Value:
     """`total`, an int32 or int64, plus the products of two words' lower and upper halves."""
     name = "llvm.arm.smlad" if total.dtype.itemsize == 4 else "llvm.arm.smlald"
-    return total.code.intrinsic(name, total, a, b, total)
+    return _in_turn(total.code.intrinsic(name, total, a, b, total))
+
+
+def _in_turn(x: Value) -> Value:
+    """Keeps later `load_words` from being hoisted above this value, where registers run out."""
+    if x.dtype.itemsize == 4:
+        x.code.do(f'call void asm sideeffect "", "r"({x}) nounwind')
+    return x
 
 
 def multiply_add(total: Value, a: Operand, b: Operand) -> Operand:
@@ -50,7 +101,7 @@ def multiply_add(total: Value, a: Operand, b: Operand) -> Operand:
 
 def high_word(a: Operand, b: Operand, addend: Operand, rounding: Literal["down", "up"]) -> Operand:
     """a * b / 2^32 + addend in int32, which wraps. "up" is to the nearest, ties upward."""
-    total = a.astype(np.int64) * b + (addend.astype(np.int64) << 32)
+    total = a.astype(np.int64) * in_register(b) + (addend.astype(np.int64) << 32)
     return ((total + (1 << 31) if rounding == "up" else total) >> 32).astype(np.int32)
 
 
@@ -58,8 +109,11 @@ def copy_run(target: Pointer, source: Pointer, count: int) -> None:
     """Copy a short run upward, by words where the core loads them from any address."""
     per_word = 4 // target.dtype.itemsize if has_pairs(target.code.target) else 0
     words = count // per_word if per_word else 0
-    for dtype, first, total in (np.int32, 0, words), (target.dtype, words * per_word, count):
-        into, out_of = (target.view(dtype) + first, source.view(dtype) + first)
-        for start, size in target.code.blocks(total - first, 8):
+    for dtype, first, total in (
+        (np.int32, 0, words),
+        (target.dtype, words * per_word, count - words * per_word),
+    ):
+        places = [(place + first).view(dtype) for place in (target, source)]
+        for (into, out_of), size in march(total, 8, places, (1, 1)):
             for at in range(size):
-                (into + start)[at] = (out_of + start)[at]
+                into[at] = out_of[at]

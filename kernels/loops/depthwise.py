@@ -33,3 +33,9 @@ class Depthwise(Weighted):
             emit_vectors(code, self)
         else:
             ScalarDepthwise(code, self).emit()
+
+    def reserve(self, code: Function) -> None:
+        if self.y.size and not code.target.vector_bytes:
+            ScalarDepthwise(code, self)
+        else:
+            self.emit(code)

@@ -69,6 +69,10 @@ class Loop:
         """Write the same work as native code, specialised to these shapes and `code.target`."""
         raise NotImplementedError
 
+    def reserve(self, code: Function) -> None:
+        """Ask for the scratch and overlaps that `emit` would. A loop may know a quicker way."""
+        self.emit(code)
+
 
 def walk(loops: Iterable[Loop]) -> Iterator[Loop]:
     """Each loop, followed by those nested in it."""

@@ -47,6 +47,12 @@ class Convolution(Weighted):
         if self.y.size:
             (VectorProduct if code.target.vector_bytes else ScalarProduct)(code, self).emit()
 
+    def reserve(self, code: Function) -> None:
+        if self.y.size and not code.target.vector_bytes:
+            ScalarProduct(code, self)
+        else:
+            self.emit(code)
+
 
 def matrix_product(
     x: View, weights: View, y: View, stage: Stage, zero_points: tuple[int, int] = (0, 0)

@@ -6,14 +6,19 @@ that channel's inputs, after they have been copied, so the layer can run in plac
 """
 
 from collections import defaultdict
+from collections.abc import Callable, Container, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value, Variable
 from microinterp.kernels.codegen.scalars import (
+    copy_run,
     free_registers,
     has_pairs,
+    load_words,
+    march,
     multiply_add,
     pair,
     pair_dot,
@@ -33,7 +38,7 @@ Taps: TypeAlias = tuple[int | None, ...]
 
 
 class ScalarDepthwise:
-    """Writes one depthwise convolution into a function."""
+    """Writes one depthwise convolution into a function. Making it asks for the scratch."""
 
     def __init__(self, code: Function, loop: Weighted) -> None:
         self.code, self.loop = code, loop
@@ -54,21 +59,31 @@ class ScalarDepthwise:
         self.slots = {taps: slot for slot, taps in enumerate(dict.fromkeys(uses))}
         self.factor_type = np.dtype(np.float32 if loop.is_float else np.int32)
         self.factors = code.scratch(self.factor_type, rows.taps * len(self.slots))
-        self.results = ScalarResults(code, loop, loop.bias.astype(loop.sum_type))
+        self._declare_overlaps()
+
+    @cached_property
+    def results(self) -> ScalarResults:
+        return ScalarResults(self.code, self.loop, self.loop.bias.astype(self.loop.sum_type))
 
     def emit(self) -> None:
-        code, x, rows = self.code, self.loop.x, self.rows
-        self._declare_overlaps()
+        code, x, rows, results = self.code, self.loop.x, self.rows, self.results
         if rows.is_padded or self.columns.is_padded:
             self._fill(self.plane, rows.extent(self.band) * self.pitch)
         for channel in code.range(self.loop.y.shape[3]):
-            start = self._lay_out_weights(channel)
+            record = results.records + channel * results.record_bytes
+            start = self._lay_out_weights(channel, results.start(record))
             for batch in code.range(x.shape[0]):
-                image = code.pointer(x) + (batch * x.strides[0] + channel * x.strides[3])
+                image, *ends = (
+                    code.pointer(view) + (batch * view.strides[0] + channel * view.strides[3])
+                    for view in (x, *results.views)
+                )
                 for top in code.range(0, rows.outputs, self.band):
                     self._fetch(image, top)
                     for row in code.range(np.minimum(rows.outputs - top, self.band)):
-                        self._row(start, row, (batch, top + row, channel))
+                        line = self.plane + row * (rows.stride * self.pitch)
+                        pairs = zip(ends, results.views, strict=True)
+                        places = [at + (top + row) * view.strides[self.down] for at, view in pairs]
+                        self._row(start, record, [line, *places])
 
     def _tile_width(self) -> int:
         """The outputs summed together. All tiles of a row must start on a word of the plane."""
@@ -103,7 +118,7 @@ class ScalarDepthwise:
             if is_alike(view):
                 self.code.may_overlap(y, view, None)
 
-    def _lay_out_weights(self, channel: Operand) -> Operand:
+    def _lay_out_weights(self, channel: Operand, bias: Value) -> Operand:
         """Write a channel's weights as `factors`, and return the value that its sums start at."""
         code, loop, strides = self.code, self.loop, self.loop.weights.strides
         zero = code.value(0, self.factor_type)
@@ -119,8 +134,7 @@ class ScalarDepthwise:
             for taps, slot in self.slots.items():
                 halves = [weights[tap] for tap in taps]
                 factors[slot] = pair(*halves) if self.group == 2 else halves[0]
-        start = self.results.start(channel)
-        return start - total.value * loop.x_zero if loop.x_zero else start
+        return bias - total.value * loop.x_zero if loop.x_zero else bias
 
     def _fetch(self, image: Pointer, top: Operand) -> None:
         """Bring the input rows of the band that starts at output row `top` into the plane."""
@@ -133,10 +147,7 @@ class ScalarDepthwise:
         # The rows shared with the previous band may have been overwritten in the input since.
         shared = max(rows.reach - rows.stride, 0)
         with code.when(top > 0):
-            kept = self._words(self.plane + (height - shared) * pitch)
-            for start, size in code.blocks(shared * pitch // self.group, 8):
-                for at in range(size):
-                    (self._words(self.plane) + start)[at] = (kept + start)[at]
+            copy_run(self.plane, self.plane + (height - shared) * pitch, shared * pitch)
         for line in code.range(np.minimum(top, 1) * shared, height):
             row = top * rows.stride - rows.before + line
             is_inside = (row >= 0) & (row < rows.size)
@@ -149,8 +160,7 @@ class ScalarDepthwise:
         columns, strides = self.columns, self.loop.x.strides
         source, step = image + row * strides[self.down], strides[self.across]
         width = max(min(columns.size, columns.extent() - columns.before), 0)
-        for start, size in self.code.blocks(width, 12):
-            into, out_of = line + (columns.before + start), source + start * step
+        for (into, out_of), size in march(width, 12, (line + columns.before, source), (1, step)):
             for at in range(size):
                 into[at] = out_of[at * step]
 
@@ -162,24 +172,40 @@ class ScalarDepthwise:
         for at in self.code.range(count // self.group):
             self._words(place)[at] = padding
 
-    def _row(self, start: Value, row: Operand, origin: tuple[Operand, Operand, Operand]) -> None:
-        """One channel of an output row, which is the band's `row`-th."""
+    def _row(self, start: Value, record: Pointer, places: Sequence[Pointer]) -> None:
+        """One channel of an output row, given its start in the plane and in the results' views."""
         code, rows, columns = self.code, self.rows, self.columns
-        batch, y, channel = origin
-        strides = [view.strides for view in (*self.loop.extras, self.loop.y)]
-        product = pair_dot if self.group == 2 else multiply_add
+        strides = [columns.stride, *(view.strides[self.across] for view in self.results.views)]
         is_small = rows.taps * columns.taps <= UNROLLED_TAPS
-        for x, outputs in code.blocks(columns.outputs, self.tile):
-            corner = self.plane + (row * (rows.stride * self.pitch) + x * columns.stride)
+        steps = rows.dilation * self.pitch, len(self.slots)
+        for (corner, *ends), outputs in march(columns.outputs, self.tile, places, strides):
             sums = [code.variable(start) for _ in range(outputs)]
-            for i in range(rows.taps) if is_small else code.range(rows.taps):
-                line = self._words(corner + i * (rows.dilation * self.pitch))
-                factors = self.factors + i * len(self.slots)
-                for word, uses in self._uses(outputs).items():
-                    inputs = line[word]
-                    for output, taps in uses:
-                        total = sums[output]
-                        total.value = product(total.value, inputs, factors[self.slots[taps]])
-            offsets = [batch * s[0] + y * s[self.down] + x * s[self.across] for s in strides]
-            places = self.results.places(offsets.__getitem__)
-            self.results.write(places, self.across, channel, [total.value for total in sums])
+            unroll = rows.taps if is_small else 1
+            for (line, factors), size in march(rows.taps, unroll, (corner, self.factors), steps):
+                for i in range(size):
+                    self._add_row(sums, self._words(line + i * steps[0]), factors + i * steps[1])
+            self.results.write(ends, record, self.across, [[total.value for total in sums]])
+
+    def _add_row(self, sums: Sequence[Variable], line: Pointer, factors: Pointer) -> None:
+        """Add one row of the window to each output of a tile."""
+        uses = self._uses(len(sums))
+        product = pair_dot if self.group == 2 else multiply_add
+        inputs = self._reader(line, uses)
+        weights = self._reader(factors, {self.slots[t] for use in uses.values() for _, t in use})
+        for word, use in uses.items():
+            for output, taps in use:
+                total = sums[output]
+                total.value = product(total.value, inputs(word), weights(self.slots[taps]))
+
+    def _reader(self, start: Pointer, needed: Container[int]) -> Callable[[int], Value]:
+        """Loads each word when it is first asked for, along with the next if that is needed too."""
+        loaded: dict[int, Value] = {}
+
+        def read(at: int) -> Value:
+            if at not in loaded:
+                count = 1 + (at + 1 in needed and at + 1 not in loaded)
+                words = load_words(start + at, count) if self.group == 2 else [start[at]]
+                loaded.update(enumerate(words, at))
+            return loaded[at]
+
+        return read

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
-from microinterp.kernels.codegen.scalars import byte_pairs, copy_run
+from microinterp.kernels.codegen.scalars import byte_pairs, copy_run, march
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.kernels.loops.window import Slide
 
@@ -105,20 +105,25 @@ class Patches:
         """Store a run of elements, one entry in each step."""
         group, pitch = self.group, self.pixels * self.width
         whole, rest = divmod(count, group)
-        unroll = 1 if source is None else whole if whole <= 8 else 4
-        runs = (((start, size, group) for start, size in self.code.blocks(whole, max(unroll, 1))),)
-        for start, size, filled in (run for part in (*runs, [(whole, 1, rest)]) for run in part):
-            place = target + start * pitch
-            for step in range(size if filled else 0):
-                entry = self._entry(source and source + start * group + step * group, filled)
-                for at, word in enumerate(entry):
-                    place[step * pitch + at] = word
 
-    def _entry(self, source: Pointer | None, count: int) -> Sequence[Operand]:
-        zero = self.loop.x_zero
-        if self.group == 1:
-            return [zero if source is None else source[0]]
-        return quad_words(source, count) if source else np.full(QUAD, zero, np.int16).view(np.int32)
+        def store(place: Pointer, entry: Sequence[Operand]) -> None:
+            for at, word in enumerate(entry):
+                place[at] = word
+
+        if source is None:
+            padding = np.full(group, self.loop.x_zero, np.int16).view(
+                np.int32 if group == QUAD else np.int16
+            )
+            for (place,), _ in march(whole + bool(rest), 1, [target], [pitch]):
+                store(place, padding.tolist())
+            return
+        unroll = whole if 0 < whole <= 8 else 4
+        for (place, run), size in march(whole, unroll, (target, source), (pitch, group)):
+            for step in range(size):
+                here = run + step * group
+                store(place + step * pitch, quad_words(here) if group == QUAD else [here[0]])
+        if rest:
+            store(target + whole * pitch, quad_words(source + whole * group, rest))
 
 
 def _inside(slide: Slide, first: Operand, count: int = 1) -> Operand:

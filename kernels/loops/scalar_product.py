@@ -5,8 +5,9 @@ once for all channels, so the scratch is tiny and the output can follow the inpu
 """
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from microinterp.kernels.codegen.scalars import (
     byte_pairs,
     free_registers,
     has_pairs,
+    load_words,
+    march,
     multiply_add,
     pair_dot,
 )
@@ -31,6 +34,9 @@ PATCH_BYTES = 5000
 UNROLLED_PRODUCTS = 48
 """About how many multiplications an inner loop's body is unrolled to."""
 
+Factors: TypeAlias = list[Value]
+"""What one pixel or channel brings to a step: a number, or two words of pairs."""
+
 
 class Tile(NamedTuple):
     """With `gathers` false, the inner loop reads a pointwise input where it lies."""
@@ -41,7 +47,7 @@ class Tile(NamedTuple):
 
 
 class ScalarProduct:
-    """Writes one convolution into a function."""
+    """Writes one convolution into a function. Making it asks for the scratch and overlaps."""
 
     def __init__(self, code: Function, loop: Weighted) -> None:
         self.code, self.loop = code, loop
@@ -53,11 +59,19 @@ class ScalarProduct:
         self.axis, self.run = self._run_of_pixels()
         self.tile = tile = self._choose_tile(code.target)
         self.patches = Patches(code, loop, tile.pixels, self.group) if tile.gathers else None
-        self.results = ScalarResults(code, loop, self._starting_sums())
+        shape = (*loop.weights.shape[:2], self.length)
+        flat = loop.weights.try_reshape(shape)
+        self._late_strides = flat.strides if flat else dense_strides(shape)
+        needs_copy = not (flat or loop.has_fixed_weights)
+        self._copy = code.scratch(loop.weights.dtype, loop.weights.size) if needs_copy else None
+        self._declare_overlaps()
+
+    @cached_property
+    def results(self) -> ScalarResults:
+        return ScalarResults(self.code, self.loop, self._starting_sums())
 
     def emit(self) -> None:
         code, loop, tile, run = self.code, self.loop, self.tile, self.run
-        self._declare_overlaps()
         weights = code.constant(self._panels()) if loop.has_fixed_weights else self._late_weights()
         rest = run % tile.pixels
         for line in code.range(math.prod(loop.y.shape[:3]) // run):
@@ -172,102 +186,91 @@ class ScalarProduct:
 
     def _late_weights(self) -> Pointer:
         """Run-time weights as [batch, channel, element], in a copy if strides cannot say that."""
-        weights = self.loop.weights
-        shape = (*weights.shape[:2], self.length)
-        flat, start = weights.try_reshape(shape), self.code.pointer(weights)
-        self._late_strides = flat.strides if flat else dense_strides(shape)
-        if flat:
-            return start
-        copy = self.code.scratch(weights.dtype, weights.size)
-        dense = View(weights.tensor, weights.dtype, weights.shape, dense_strides(weights.shape))
-        emit_move(self.code, weights, dense, start, copy)
-        return copy
+        weights, start = self.loop.weights, self.code.pointer(self.loop.weights)
+        if self._copy:
+            dense = View(weights.tensor, weights.dtype, weights.shape, dense_strides(weights.shape))
+            emit_move(self.code, weights, dense, start, self._copy)
+        return self._copy or start
 
     def _all_channels(self, weights: Pointer, pixel: Operand, pixels: int) -> None:
-        code, loop, group = self.code, self.loop, self.group
-        views = (*loop.extras, loop.y)
-        places = self.results.places(lambda number: _pixel_offset(views[number], pixel))
-        x = (
-            self.patches.start
-            if self.patches
-            else code.pointer(loop.x) + _pixel_offset(loop.x, pixel)
-        )
+        code, loop, group, results = self.code, self.loop, self.group, self.results
+        x = self.patches.start if self.patches else _at_pixel(code, loop.x, pixel)
         if loop.weights.shape[0] > 1:
             weights += coordinates(pixel, loop.y.shape[:3])[0] * self._late_strides[0]
-        for channel, count in code.blocks(loop.y.shape[3], self.tile.channels):
-            if loop.has_fixed_weights:
-                panel = weights + channel * (-(-self.length // group) * group)
-                strides = group, count * group
-            else:
-                panel, strides = weights + channel * self._late_strides[1], self._late_strides[1:]
-            starts = [self.results.start(channel + member) for member in range(count)]
-            sums = [[code.variable(start) for _ in range(pixels)] for start in starts]
-            self._accumulate(sums, x, panel, strides)
-            for member, own in enumerate(sums):
-                totals = [total.value for total in own]
-                self.results.write(places, self.axis, channel + member, totals)
+        row = -(-self.length // group) * group if loop.has_fixed_weights else self._late_strides[1]
+        starts = [
+            *(_at_pixel(code, view, pixel) for view in results.views),
+            results.records,
+            weights,
+        ]
+        strides = [*(view.strides[3] for view in results.views), results.record_bytes, row]
+        for places, count in march(loop.y.shape[3], self.tile.channels, starts, strides):
+            *ends, records, panel = places
+            firsts = [results.start(records + c * results.record_bytes) for c in range(count)]
+            sums = [[code.variable(first) for _ in range(pixels)] for first in firsts]
+            steps = (group, count * group) if loop.has_fixed_weights else self._late_strides[1:]
+            self._accumulate(sums, x, panel, steps)
+            results.write(ends, records, self.axis, [[s.value for s in own] for own in sums])
 
     def _accumulate(
         self, sums: list[list[Variable]], x: Pointer, panel: Pointer, strides: Sequence[int]
     ) -> None:
         """Add up a tile. `strides` lead to the weights of the next channel and of the next step."""
-        patches, group = self.patches, self.group
+        patches, group, pixels = self.patches, self.group, len(sums[0])
         if patches:
             across, along = patches.width, patches.width * patches.pixels
         else:
             across, along = self.loop.x.strides[self.axis], group
         steps, rest = divmod(self.length + (-self.length % group if patches else 0), group)
-        most = max(UNROLLED_PRODUCTS // (len(sums) * len(sums[0])), 1)
+        most = max(UNROLLED_PRODUCTS // (len(sums) * max(pixels, 2)), 1)
         divisors = (n for n in range(most // 2 + 1, most + 1) if steps % n == 0)
-        unroll = (
-            max(steps, 1) if steps <= most + most // 2 else max(divisors, default=most // 2 + 1)
-        )
+        unroll = max(steps, 1) if steps <= most + 1 else max(divisors, default=most // 2 + 1)
 
         def add(x: Pointer, panel: Pointer, step: int, filled: int) -> None:
-            inputs = [x + (step * along + pixel * across) for pixel in range(len(sums[0]))]
-            weights = [panel + (step * strides[1] + c * strides[0]) for c in range(len(sums))]
-            self._step(sums, inputs, weights, filled)
+            x, panel = x + step * along, panel + step * strides[1]
+            inputs = (self._inputs(x + pixel * across, filled) for pixel in range(pixels))
+            self._step(sums, inputs, self._weights(panel, strides[0], len(sums)))
 
-        for start, size in self.code.blocks(steps, unroll):
-            here = x + start * along, panel + start * strides[1]
+        for (here, weights), size in march(steps, unroll, (x, panel), (along, strides[1])):
             for step in range(size):
-                add(*here, step, group)
+                add(here, weights, step, group)
         if rest:
             add(x, panel, steps, rest)
 
     def _step(
-        self, sums: list[list[Variable]], inputs: list[Pointer], weights: list[Pointer], filled: int
+        self, sums: list[list[Variable]], inputs: Iterable[Factors], weights: Iterable[Factors]
     ) -> None:
         """One step of a tile. The operands of its shorter side stay in registers throughout."""
-        pairs = [(c, p) for c in range(len(weights)) for p in range(len(inputs))]
-        xs: dict[int, list[Value]] = {}
-        ws: dict[int, list[Value]] = {}
         product = pair_dot if self.group == QUAD else multiply_add
-        for c, p in (
-            pairs if len(inputs) < len(weights) else sorted(pairs, key=lambda pair: pair[1])
-        ):
-            if c not in ws:
-                ws[c] = self._weights(weights[c])
-            if p not in xs:
-                xs[p] = self._inputs(inputs[p], filled)
-            for a, b in zip(xs[p], ws[c], strict=True):
-                sums[c][p].value = product(sums[c][p].value, a, b)
+        if len(sums) > len(sums[0]):
+            held, passing, rows = list(inputs), weights, sums
+        else:
+            held, passing, rows = list(weights), inputs, list(map(list, zip(*sums, strict=True)))
+        for row, first in zip(rows, passing, strict=True):
+            for total, second in zip(row, held, strict=True):
+                for a, b in zip(first, second, strict=True):
+                    total.value = product(total.value, a, b)
 
-    def _weights(self, at: Pointer) -> list[Value]:
+    def _weights(self, at: Pointer, stride: int, channels: int) -> Iterator[Factors]:
         zero = self.loop.weight_zero
+        if self.group == 1:
+            yield from ([_less(at[channel * stride], zero)] for channel in range(channels))
+            return
+        for channel in range(0, channels, 2):
+            for word in load_words(at + channel * stride, min(channels - channel, 2)):
+                yield byte_pairs(word, at.dtype, -zero)
+
+    def _inputs(self, at: Pointer, filled: int) -> Factors:
         if self.group == QUAD:
-            return byte_pairs(at.view(np.int32, aligned=True)[0], at.dtype, -zero)
-        return [at[0].astype(np.int32) - zero if zero else at[0]]
-
-    def _inputs(self, at: Pointer, filled: int) -> list[Value]:
-        if self.group == QUAD:
-            return [at[0], at[1]] if self.patches else quad_words(at, filled)
-        zero = 0 if self.loop.has_fixed_weights else self.loop.x_zero
-        return [at[0].astype(np.int32) - zero if zero else at[0]]
+            return load_words(at, 2) if self.patches else quad_words(at, filled)
+        return [_less(at[0], 0 if self.loop.has_fixed_weights else self.loop.x_zero)]
 
 
-def _pixel_offset(view: View, pixel: Operand) -> Operand:
+def _less(x: Value, zero_point: int) -> Operand:
+    return x.astype(np.int32) - zero_point if zero_point else x
+
+
+def _at_pixel(code: Function, view: View, pixel: Operand) -> Pointer:
     (plane,) = collapse(view.select(3, 0))
-    return sum(
-        at * step for at, step in zip(coordinates(pixel, plane.shape), plane.strides, strict=True)
-    )
+    indices = zip(coordinates(pixel, plane.shape), plane.strides, strict=True)
+    return code.pointer(view) + sum(index * stride for index, stride in indices)

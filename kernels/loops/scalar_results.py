@@ -1,6 +1,7 @@
 """The way out of a one-lane product: the output stage in integers, the epilogue and the store."""
 
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeAlias
 
 import numpy as np
@@ -15,6 +16,9 @@ from microinterp.schema import Array
 
 Form: TypeAlias = tuple[Callable[..., Operand], Sequence[Array]]
 """A formula from a sum and one entry of each table to the stage's result, and those tables."""
+
+LONG_EPILOGUE = 32
+"""In instructions of IR."""
 
 _NUDGES = (0, 1, -1, 2, -2)
 
@@ -41,15 +45,44 @@ class ScalarResults:
         return self._entry(0, record)
 
     def write(
-        self, places: Sequence[Pointer], axis: int, record: Pointer, sums: Sequence[Value]
+        self, places: Sequence[Pointer], record: Pointer, axis: int, sums: Sequence[Sequence[Value]]
     ) -> None:
-        """Store one channel of neighbouring pixels along an axis, given the first's `views`."""
-        loop, strides = self.loop, [view.strides[axis] for view in self.views]
-        entries = [self._entry(number, record) for number in range(1, len(self._tables))]
-        for pixel, total in enumerate(sums):
-            y, *extras = (at + pixel * step for at, step in zip(places, strides, strict=True))
-            result = self._formula(total, *entries).astype(loop.stage_type)
+        """Store a tile of [channel, pixel along an axis], given its first record and `views`."""
+        code, loop, pixels = self.code, self.loop, len(sums[0])
+
+        def store(channel: Operand, pixel: Operand, result: Value) -> None:
+            y, *extras = (
+                at + (channel * view.strides[3] + pixel * view.strides[axis])
+                for at, view in zip(places, self.views, strict=True)
+            )
             y[0] = loop.epilogue(result, *(at[0] for at in extras)) if loop.epilogue else result
+
+        held = None
+        if self._has_long_epilogue and len(sums) * pixels > 1:
+            slots = f"alloca [{len(sums) * pixels} x i{8 * loop.stage_type.itemsize}]"
+            held = Pointer(code, code.assign(slots, at_entry=True), loop.stage_type)
+        for channel, own in enumerate(sums):
+            here = record + channel * self.record_bytes
+            entries = [self._entry(number, here) for number in range(1, len(self._tables))]
+            for pixel, total in enumerate(own):
+                result = self._formula(total, *entries).astype(loop.stage_type)
+                if held:
+                    held[channel * pixels + pixel] = result
+                else:
+                    store(channel, pixel, result)
+        if held:
+            for channel in code.range(len(sums)):
+                for pixel in code.range(pixels):
+                    store(channel, pixel, held[channel * pixels + pixel])
+
+    @cached_property
+    def _has_long_epilogue(self) -> bool:
+        """Whether to write the epilogue once, in a loop over the tile, to save flash."""
+        loop, trial = self.loop, Function(self.code.target)
+        if loop.epilogue:
+            extras = (trial.pointer(view)[0] for view in loop.extras)
+            loop.epilogue(trial.scratch(loop.stage_type, 1)[0], *extras)
+        return trial.body().count("\n") > LONG_EPILOGUE
 
     def _entry(self, number: int, record: Pointer) -> Value:
         table, field = self._tables[number], self._fields.get(f"f{number}")

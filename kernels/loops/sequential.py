@@ -43,6 +43,9 @@ class Sequential(Loop):
         if status := self.twin(*operands, *self.constants):
             raise ExecutionError(self.failures[status - 1])
 
+    def reserve(self, code: Function) -> None:
+        """It has neither scratch nor overlaps, so Numba can stay unloaded."""
+
     def emit(self, code: Function) -> None:
         views = self.inputs[: self._read_only] + self.outputs
         numbers = [

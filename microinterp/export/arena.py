@@ -1,20 +1,24 @@
 """Where everything lives in a device's arena: tensors, each loop's scratch, and state."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
+from microinterp.export.shifting import plan_with_shifts
+from microinterp.export.stepping import step_by_step
 from microinterp.export.targets import find_target
 from microinterp.graph import Graph
 from microinterp.kernels.codegen import Function, Target
 from microinterp.kernels.loops.loop import Loop, walk
-from microinterp.kernels.loops.sequential import Sequential
 from microinterp.kernels.loops.view import View
-from microinterp.memory import Buffer, Step, Tensor, check_plan, find_lifetimes, plan
+from microinterp.memory import Buffer, Step, Tensor, find_lifetimes
 from microinterp.memory.planner import aligned
 from microinterp.schedule import in_place, schedule
 
 ARENA_ALIGNMENT = 16
 """What the header asks of the arena's address."""
+
+Owner: TypeAlias = Tensor | Loop | tuple[Loop, Tensor]
+"""A tensor, a loop for its scratch, or a loop and the tensor that is shifted just before it."""
 
 
 class Placement(NamedTuple):
@@ -37,8 +41,7 @@ class DevicePlan(NamedTuple):
     steps: list[str]
     """The operator that each step serves."""
     peak_step: int
-    placements: dict[Tensor | Loop, Placement]
-    """A loop stands for its scratch."""
+    placements: dict[Owner, Placement]
 
     @property
     def peak_operator(self) -> str:
@@ -57,12 +60,11 @@ def plan_device(graph: Graph, target: Target | None = None) -> DevicePlan:
 
     def written(loop: Loop) -> Function:
         code = Function(chosen)
-        # A sequential loop has no scratch or overlaps, and writing it takes Numba.
-        if loop.compiles and not isinstance(loop, Sequential):
-            loop.emit(code)
+        if loop.compiles:
+            loop.reserve(code)
         return code
 
-    return plan_arena(graph, graph.optimized(), written)
+    return plan_arena(graph, step_by_step(graph), written)
 
 
 def plan_arena(
@@ -85,14 +87,19 @@ def plan_arena(
         [t for t in ends if not t.is_variable] for ends in (graph.inputs, graph.outputs)
     )
     tensors, buffers, overlaps = find_lifetimes(steps, given, wanted)
-    layout = plan(buffers, overlaps, alignment, thorough=True)
-    check_plan(buffers, overlaps, layout, alignment)
+    layout, shifted = plan_with_shifts(buffers, overlaps, alignment)
 
     owners = {tensor: loop for loop, tensor in scratch.items()}
-    placements: dict[Tensor | Loop, Placement] = {}
+    placements: dict[Owner, Placement] = {}
     for tensor, offset, buffer in zip(tensors, layout.offsets, buffers, strict=True):
         kind = "scratch" if tensor in owners else "tensor"
         placements[owners.get(tensor, tensor)] = Placement(tensor.name, kind, offset, *buffer)
+    for index, offset in shifted.items():
+        tensor, (_, _, last) = tensors[index], buffers[index]
+        placements[scheduled[last][0], tensor] = placements[tensor]._replace(
+            offset=offset, first=last
+        )
+        placements[tensor] = placements[tensor]._replace(last=last - 1)
     size = layout.size
     for variable in graph.variables:
         buffer = Buffer(variable.nbytes, 0, max(len(steps) - 1, 0))

@@ -9,6 +9,7 @@ from microinterp.compiler import Caller, Program
 from microinterp.compiler.backend import object_code
 from microinterp.export.arena import DevicePlan
 from microinterp.kernels.codegen import Pointer
+from microinterp.kernels.codegen.scalars import march
 from microinterp.kernels.loops.loop import Loop
 from microinterp.memory import Tensor
 
@@ -22,9 +23,27 @@ class _ArenaCaller(Caller):
     def __init__(self, program: Program, plan: DevicePlan) -> None:
         super().__init__(program)
         self._placements = plan.placements
+        self._shifted: dict[Tensor, int] = {}
+
+    def call(self, loop: Loop) -> None:
+        for tensor in dict.fromkeys(view.tensor for view in loop.inputs):
+            if (loop, tensor) in self._placements:
+                self._shift(tensor, self._placements[loop, tensor].offset)
+        super().call(loop)
+        self._shifted.clear()
+
+    def _shift(self, tensor: Tensor, offset: int) -> None:
+        """Move a tensor, starting at the end that is safe where its two places overlap."""
+        old, words = self._placements[tensor].offset, -(-tensor.nbytes // 8)
+        first, step = (words - 1, -1) if offset > old else (0, 1)
+        places = [(self.base + at).view(np.int64, aligned=True) + first for at in (offset, old)]
+        for (target, source), count in march(words, 4, places, (step, step)):
+            for word in range(count):
+                target[word * step] = source[word * step]
+        self._shifted[tensor] = offset
 
     def tensor_start(self, tensor: Tensor) -> Pointer:
-        return self.base + self._placements[tensor].offset
+        return self.base + self._shifted.get(tensor, self._placements[tensor].offset)
 
     def scratch_start(self, loop: Loop) -> Pointer:
         # An empty scratch has no place, and any address serves it.
@@ -42,7 +61,9 @@ def compile_object(
         program.add_entry(symbol, loops, lambda: _ArenaCaller(program, plan))
     pool = program.constants
     escaped = (b"\0" + pool.tobytes()).hex("\\")[2:]
-    constants = f'{_CONSTANTS} = internal constant [{pool.size} x i8] c"{escaped}"'
+    # Were LLVM sure of the contents, it would copy weights into the code, at four times the size.
+    kind = "internal externally_initialized constant"
+    constants = f'{_CONSTANTS} = {kind} [{pool.size} x i8] c"{escaped}"'
     text = f"{constants}, align {pool.alignment}\n{program.text()}"
     is_bare_metal = "-none-" in program.target.triple
     return object_code(text, program.target, program.libraries, not is_bare_metal)

@@ -1,0 +1,17 @@
+/* The defaults suit QEMU's mps2-an386. For another board, define these symbols with --defsym. */
+MEMORY {
+    FLASH (rx) : ORIGIN = DEFINED(flash_origin) ? flash_origin : 0x00000000, LENGTH = 4M
+    RAM (rw) : ORIGIN = DEFINED(ram_origin) ? ram_origin : 0x20000000, LENGTH = 4M
+}
+
+ENTRY(reset_handler)
+
+SECTIONS {
+    .text : { KEEP(*(.vectors)) *(.text*) *(.rodata*) } > FLASH
+    .ARM.exidx : { *(.ARM.exidx*) } > FLASH
+    .data : { data_start = .; *(.data*) data_end = .; } > RAM AT > FLASH
+    .bss (NOLOAD) : { bss_start = .; *(.bss*) *(COMMON) bss_end = .; } > RAM
+    data_load = LOADADDR(.data);
+    end = ALIGN(bss_end, 8); /* The C library's heap, which only stdio uses. */
+    stack_top = ORIGIN(RAM) + LENGTH(RAM);
+}
