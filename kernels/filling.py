@@ -24,10 +24,7 @@ from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
-from microinterp.kernels.movement import Movement, filled, scalar
-
-MAX_COUNTED = 1 << 24
-"""The longest sequence that is counted out in `configure()`, before any memory is planned."""
+from microinterp.kernels.movement import MAX_COUNTED, Movement, counting, filled, scalar
 
 
 @register("FILL", dtypes=ANY_TYPE)
@@ -124,10 +121,9 @@ class OneHot(Movement):
         expect_type(indices, INDICES)
         expect_same_type(on, off)
         [depth] = self.integers(depth_input, 1)
-        expect(0 <= depth <= MAX_COUNTED, f"depth {depth} must be from 0 to {MAX_COUNTED}")
         axis = normalized_axis(self.axis, indices.rank + 1)
         outer, inner = indices.shape[:axis], indices.shape[axis:]
         target = self.shaped((*outer, depth, *inner), like=on)
-        positions = View.constant(np.arange(depth), indices.dtype).reshape(depth, *[1] * len(inner))
+        positions = counting(depth).reshape(depth, *[1] * len(inner))
         spread = View.of(indices).reshape(*outer, 1, *inner)
         yield Map(self.formula, [spread, positions, scalar(on), scalar(off)], target)

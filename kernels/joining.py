@@ -122,7 +122,7 @@ class Split(Cutting):
     def prepare(self) -> Iterator[Loop]:
         axis_input, source = self.inputs
         self.expect_outputs(self.num_splits)
-        axis = normalized_axis(*self.integers(axis_input, 1), source.rank)
+        axis = self.axis_from(axis_input, source.rank)
         extent, count = source.shape[axis], len(self.outputs)
         expect(count and not extent % count, f"cannot cut {extent} into {count} equal pieces")
         return self.cut(source, axis, [extent // count] * count)
@@ -138,7 +138,7 @@ class SplitV(Cutting):
     def prepare(self) -> Iterator[Loop]:
         source, sizes_input, axis_input = self.inputs
         self.expect_outputs(self.num_splits, sizes_input.size)
-        axis = normalized_axis(*self.integers(axis_input, 1), source.rank)
+        axis = self.axis_from(axis_input, source.rank)
         given, extent = self.integers(sizes_input), source.shape[axis]
         sizes = list(given)
         if -1 in sizes:

@@ -13,6 +13,7 @@ from microinterp.kernels.kernel import (
     expect,
     expect_same_type,
     expect_type,
+    normalized_axis,
 )
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import Map
@@ -25,6 +26,9 @@ MAX_AXES = 30
 
 MAX_ELEMENTS = 2**31 - 1
 
+MAX_COUNTED = 1 << 24
+"""The longest sequence that is counted out in `configure()`, before any memory is planned."""
+
 ANY_INDEX = INDICES | dtypes("int8", "int16")
 
 
@@ -35,6 +39,10 @@ class Movement(Kernel):
         """The values of an input that decides a shape, as a flat list."""
         expect_indices(tensor, count)
         return self.values(tensor).ravel().tolist()
+
+    def axis_from(self, tensor: Tensor, rank: int) -> int:
+        """The axis that an input names, counted from the front."""
+        return normalized_axis(self.integers(tensor, 1)[0], rank)
 
     def shaped(self, shape: Iterable[int], like: Tensor | None = None, number: int = 0) -> View:
         """Give an output its shape, and see that it has the type of `like`."""
@@ -64,6 +72,14 @@ def scalar(tensor: Tensor) -> View:
     return View.of(tensor).reshape()
 
 
+def counting(length: int) -> View:
+    """0, 1, 2 and so on, as a constant."""
+    expect(
+        length <= MAX_COUNTED, f"an axis of {length} is too long to count; {MAX_COUNTED} is most"
+    )
+    return View.constant(np.arange(length, dtype=np.int32))
+
+
 def stored_zero(tensor: Tensor) -> int:
     """The stored value that stands for zero."""
     return checked_zero_point(tensor) if tensor.is_quantized else 0
@@ -80,5 +96,5 @@ def transfer(source: View, target: View) -> Map:
     return Copy(source, target)
 
 
-def filled(target: View, value: complex) -> Copy:
+def filled(target: View, value: float) -> Copy:
     return Copy(View.constant(np.array(value).astype(target.dtype)), target)

@@ -21,7 +21,7 @@ from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.indexed import Take
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
-from microinterp.kernels.movement import Movement, checked_shape, stored_zero
+from microinterp.kernels.movement import Movement, checked_shape, counting, stored_zero
 from microinterp.kernels.padding import Bordering, padded, widened
 from microinterp.memory import Tensor
 
@@ -79,8 +79,7 @@ class ReverseSequence(Movement):
             return np.where(step < length, length - 1 - step, step)
 
         origins = View.of(Tensor(np.int32, (batches, steps)))
-        positions = View.constant(np.arange(steps, dtype=np.int32))
-        yield Map(origin, [positions, View.of(lengths).reshape(batches, 1)], origins)
+        yield Map(origin, [counting(steps), View.of(lengths).reshape(batches, 1)], origins)
         yield Take(table, origins.reshape(batches, steps, 1), target)
 
 

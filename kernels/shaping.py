@@ -39,7 +39,10 @@ class Reshaping(Movement):
 
 @register("RESHAPE", dtypes=ANY_TYPE)
 class Reshape(Reshaping):
-    """The shape comes from the second input if that is a vector. One extent may be -1."""
+    """The shape is the second input if that is a vector, or else `new_shape`. One extent may be -1.
+
+    Given neither, the output keeps the shape that it has, as in TFLite Micro.
+    """
 
     signature = "input shape?"
     new_shape: Sequence[int] = ()
@@ -48,6 +51,8 @@ class Reshape(Reshaping):
         given, size = self.optional(1), math.prod(shape)
         if given is not None and given.rank == 1 and given.dtype in INDICES:
             wanted = self.integers(given)
+        elif not len(self.new_shape) and size != 1:
+            wanted = list(self.output.shape)
         else:
             wanted = [int(extent) for extent in self.new_shape]
             # Old converters wrote a scalar's shape as [0].
@@ -82,7 +87,7 @@ class ExpandDims(Reshaping):
     signature = "input axis"
 
     def output_shape(self, shape: tuple[int, ...]) -> Sequence[int]:
-        axis = normalized_axis(*self.integers(self.inputs[1], 1), len(shape) + 1)
+        axis = self.axis_from(self.inputs[1], len(shape) + 1)
         return (*shape[:axis], 1, *shape[axis:])
 
 

@@ -7,7 +7,15 @@ import numpy as np
 
 from microinterp.kernels.codegen import Operand
 from microinterp.kernels.fixed_point import clamp
-from microinterp.kernels.kernel import ANY_TYPE, expect, expect_rank, expect_same_type, register
+from microinterp.kernels.kernel import (
+    ANY_TYPE,
+    INDICES,
+    expect,
+    expect_rank,
+    expect_same_type,
+    expect_type,
+    register,
+)
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.indexed import Put, Take, windows
@@ -64,14 +72,14 @@ class _LateStart(NamedTuple):
     entry: int
     extent: int
     stride: int
-    count: int
+    taken: int
     step: int
 
     def first(self, begin: Operand) -> Operand:
         """The lowest index that is read."""
         start = np.where(begin < 0, begin + self.extent, begin)
         start = clamp(start, 0, self.extent) if self.step > 0 else clamp(start, -1, self.extent - 1)
-        return start + min((self.count - 1) * self.step, 0)
+        return start + min((self.taken - 1) * self.step, 0)
 
 
 @register("STRIDED_SLICE", dtypes=ANY_TYPE)
@@ -94,7 +102,7 @@ class StridedSlice(Movement):
         source, begin, end, strides = self.inputs
         expect_rank(begin, 1)
         expect(begin.size <= MAX_AXES, f"{begin} may have {MAX_AXES} entries at most")
-        expect_indices(begin)
+        expect_type(begin, INDICES)
         expect_indices(end, begin.size)
         steps = self.integers(strides, begin.size)
         box, shape, late = View.of(source), [], []
@@ -158,7 +166,7 @@ class StridedSlice(Movement):
         begin, firsts = View.of(self.inputs[1]), View.of(Tensor(np.int32, [len(late)]))
         for place, axis in enumerate(late):
             yield Map(axis.first, [begin.select(0, axis.entry)], firsts.select(0, place))
-        limits = (axis.extent - abs((axis.count - 1) * axis.step) for axis in late)
+        limits = (axis.extent - abs((axis.taken - 1) * axis.step) for axis in late)
         table = box._replace(
             shape=(*limits, *box.shape), strides=(*(axis.stride for axis in late), *box.strides)
         )

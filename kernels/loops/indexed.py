@@ -103,12 +103,15 @@ class Put(_Indexed):
     def __init__(self, items: View, indices: View, table: View, adds: bool = False) -> None:
         super().__init__([items, indices, table], [table])
         self.limits, self.subject = table.shape[: indices.shape[-1]], "an index"
-        self.add = (np.logical_or if table.dtype == bool else np.add) if adds else None
+        self.add: Any = (np.logical_or if table.dtype == bool else np.add) if adds else None
 
     def run(self, *arrays: Any) -> None:
         items, indices, _, table = arrays
+        columns = self.checked(indices)
+        if not items.size:
+            return
         # A leading axis of one lets an index with no coordinates name the whole table.
-        places = np.zeros(len(indices), np.intp), *self.checked(indices)
+        places = np.zeros(len(indices), np.intp), *columns
         if self.add:
             self.add.at(table[None], places, items)
         else:

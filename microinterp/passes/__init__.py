@@ -17,7 +17,7 @@ def optimize(loops: Sequence[Loop], kept: Collection[Tensor]) -> list[Loop]:
     flow = Dataflow(rewrite_bodies(loops, kept, optimize), kept)
     absorb_padding(flow)
     remove_dead(flow)
-    elide_copies(flow)
+    flow = elide_copies(flow)
     remove_dead(flow)
     fuse_maps(flow)
     absorb_maps(flow)

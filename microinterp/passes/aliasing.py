@@ -1,6 +1,9 @@
 """Does away with copies: readers go to a copy's source, and writers to its target."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from typing import Self
+
+import numpy as np
 
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import Map
@@ -10,32 +13,53 @@ from microinterp.kernels.loops.view import View, collapse
 from microinterp.passes.dataflow import Access, Dataflow, is_fixed
 from microinterp.passes.footprint import Footprint
 from microinterp.passes.relocation import Relocation
+from microinterp.schema import Array
 
 GOOD_RUN = 16
 """The contiguous elements that keep a map's vectors full."""
 
 
-def elide_copies(flow: Dataflow) -> None:
-    """Remove the copies that can go without raising the peak of live bytes."""
-    elision = _Elision(flow)
-    # In these orders a chain of copies is resolved from its lasting end, so no view moves twice.
-    for attempt, positions in (
-        (elision.read_from_source, range(flow.length)),
-        (elision.write_to_target, reversed(range(flow.length))),
-    ):
-        for position in positions:
-            loop = flow.loops.get(position)
-            if not isinstance(loop, Copy) or loop.converts:
-                continue
-            if _does_nothing(loop):
-                flow.remove(position)
-            elif not may_overlap(loop.source, loop.target):
-                attempt(position, loop.source, loop.target)
+def elide_copies(flow: Dataflow) -> Dataflow:
+    """The same work without the copies that can go at no cost to the peak of live bytes.
+
+    Removing one copy may raise the peak until the next goes too. So the first attempt holds back
+    nowhere, the second where the first came out too high, and the last everywhere.
+    """
+    ceilings = Footprint(flow).ceilings()
+    limits = np.full_like(ceilings, np.inf)
+    for _ in range(2):
+        attempt = _Elision(flow.copy(), limits).run()
+        too_high = attempt.footprint.positions_above(ceilings)
+        if not too_high:
+            return attempt.flow
+        limits[too_high] = ceilings[too_high]
+    return _Elision(flow, ceilings).run().flow
 
 
 class _Elision:
-    def __init__(self, flow: Dataflow) -> None:
-        self.flow, self.footprint = flow, Footprint(flow)
+    def __init__(self, flow: Dataflow, limits: Array) -> None:
+        self.flow, self.footprint, self.limits = flow, Footprint(flow), limits
+
+    def run(self) -> Self:
+        """Chains are resolved from their lasting end, so that views seldom move twice."""
+        copies = {at: loop for at, loop in self.flow.loops.items() if isinstance(loop, Copy)}
+        # Reshapes of a concatenation go first, which shows who reads each of its pieces.
+        for position in sorted(copies, key=lambda at: not copies[at].target.is_whole):
+            self.attempt(self.read_from_source, position)
+        for position in reversed(copies):
+            self.attempt(self.write_to_target, position)
+        return self
+
+    def attempt(self, rewrite: Callable[[int, View, View], None], position: int) -> None:
+        loop = self.flow.loops.get(position)
+        if not isinstance(loop, Copy) or loop.converts:
+            return
+        source, target = loop.views
+        if not target.size or same_elements(source, target):
+            self.flow.remove(position)
+            self.footprint.update(source.tensor, target.tensor)
+        elif not may_overlap(source, target):
+            rewrite(position, source, target)
 
     def read_from_source(self, position: int, source: View, target: View) -> None:
         """Let those that read the target read the source, if it stays the same for them."""
@@ -50,7 +74,7 @@ class _Elision:
         if flow.is_written(target, needed) or flow.is_written(source, needed[:-1]):
             return
         freed = target.tensor.nbytes if flow.sole_writer(target.tensor) == position else 0
-        if self.footprint.admits(source.tensor, needed, freed):
+        if self._has_room(relocation, needed, freed):
             self._relocate(position, relocation, reads)
 
     def write_to_target(self, position: int, source: View, target: View) -> None:
@@ -70,8 +94,13 @@ class _Elision:
         )
         if not (is_free and all(relocation.covers(access.span) for access in flow.accesses(guest))):
             return
-        if self.footprint.admits(target.tensor, life, guest.nbytes):
+        if self._has_room(relocation, life, guest.nbytes):
             self._relocate(position, relocation, flow.accesses(guest))
+
+    def _has_room(self, relocation: Relocation, positions: range, freed: int) -> bool:
+        old, new = relocation
+        is_renaming = old.is_whole and new.is_whole and freed
+        return bool(is_renaming) or self.footprint.admits(new.tensor, positions, freed, self.limits)
 
     def _relocate(self, position: int, relocation: Relocation, accesses: Iterable[Access]) -> None:
         """Drop the copy at `position`, if every loop with one of these accesses can do without."""
@@ -90,10 +119,6 @@ class _Elision:
         for user, moved in changes.items():
             self.flow.replace(user, moved)
         self.footprint.update(relocation.old.tensor, relocation.new.tensor)
-
-
-def _does_nothing(copy: Copy) -> bool:
-    return not copy.target.size or same_elements(copy.source, copy.target)
 
 
 def _trips_over_itself(moved: Loop, original: Loop, relocation: Relocation) -> bool:

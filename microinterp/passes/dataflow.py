@@ -49,6 +49,14 @@ class Dataflow:
             for accesses, view in self._entries(loop):
                 accesses.append(Access(position, view, view.span))
 
+    def copy(self) -> "Dataflow":
+        """One to edit on trial."""
+        twin = Dataflow((), self._kept)
+        twin.loops, twin.length = dict(self.loops), self.length
+        for mine, theirs in (self._reads, twin._reads), (self._writes, twin._writes):
+            theirs.update((tensor, list(accesses)) for tensor, accesses in mine.items())
+        return twin
+
     def result(self) -> list[Loop]:
         return list(self.loops.values())
 
@@ -71,9 +79,9 @@ class Dataflow:
 
     def lifetime(self, tensor: Tensor) -> range:
         """The positions from a tensor's first access to its last."""
-        lists = [found for found in (self.reads(tensor), self.writes(tensor)) if found]
-        first = min((found[0].position for found in lists), default=0)
-        return range(first, max((found[-1].position + 1 for found in lists), default=0))
+        reads, writes = self.reads(tensor), self.writes(tensor)
+        ends = [access.position for access in (*reads[:1], *reads[-1:], *writes[:1], *writes[-1:])]
+        return range(min(ends), max(ends) + 1) if ends else range(0)
 
     def reading(self, view: View, positions: range) -> list[Access] | None:
         """The reads at these positions that may meet a view; None if too many to tell."""

@@ -4,33 +4,57 @@ import numpy as np
 
 from microinterp.memory import Tensor
 from microinterp.passes.dataflow import Dataflow
+from microinterp.schema import Array
 
 
 class Footprint:
-    """Follows a dataflow as it is edited, and says what would raise its peak."""
+    """Follows a dataflow as it is edited. Variables and constants do not count."""
 
     def __init__(self, flow: Dataflow) -> None:
         self._flow = flow
         self._lives = {tensor: self._life(tensor) for tensor in flow.tensors()}
-        changes = [0] * (flow.length + 1)
+        changes = [0] * (flow.length + 2)
         for tensor, life in self._lives.items():
-            changes[life.start] += tensor.nbytes
-            changes[life.stop] -= tensor.nbytes
+            size = tensor.nbytes
+            changes[life.start] += size
+            changes[life.stop] -= size
         self._alive = np.cumsum(changes, dtype=np.float64)
-        self._peak = 0
-        for position in np.argsort(-self._alive).tolist():
-            if self._alive[position] <= self._peak:
-                break
-            self._peak = max(self._peak, self._alive[position] - self._reused(position))
 
-    def admits(self, host: Tensor, positions: range, freed: int) -> bool:
-        """Whether `host` can live through these positions, in place of so many other bytes."""
-        growth = host.nbytes - freed
-        if growth <= 0 or host.is_variable or host.is_constant:
+    def ceilings(self) -> Array:
+        """For each position, the most bytes that leave the present peak as it is.
+
+        At control flow all the bodies' tensors count at once. That overstates the need, so it sets
+        no peak for other positions.
+        """
+        control = [position for position, loop in self._flow.loops.items() if loop.bodies]
+        plain, peak = self._alive.copy(), 0.0
+        plain[control] = 0
+        for position in np.argsort(-plain).tolist():
+            if plain[position] <= peak:
+                break
+            peak = max(peak, self._needed(position))
+        ceilings = np.full_like(plain, peak)
+        ceilings[control] = np.maximum(peak, self._alive[control])
+        return ceilings
+
+    def positions_above(self, limits: Array) -> list[int]:
+        suspects = np.flatnonzero(self._alive > limits).tolist()
+        return [position for position in suspects if self._needed(position) > limits[position]]
+
+    def admits(self, host: Tensor, positions: range, freed: int, limits: Array) -> bool:
+        """Whether `host` can live through some positions in place of `freed` bytes.
+
+        `limits` has the most bytes for each position.
+        """
+        if host.is_variable or host.is_constant:
             return True
-        life = self._lives[host]
-        added = self._alive[positions.start : life.start], self._alive[life.stop : positions.stop]
-        return all(part.max() + growth <= self._peak for part in added if part.size)
+        life, growth = self._lives[host], host.nbytes - freed
+        added = slice(positions.start, life.start), slice(life.stop, positions.stop)
+        return all(
+            (self._alive[part] + growth <= limits[part]).all()
+            for part in added
+            if part.start < part.stop
+        )
 
     def update(self, *tensors: Tensor) -> None:
         """Take note that these tensors' accesses have changed."""
@@ -41,12 +65,17 @@ class Footprint:
                 self._alive[new.start : new.stop] += tensor.nbytes
                 self._lives[tensor] = new
 
-    def _reused(self, position: int) -> int:
-        """The bytes that the planner saves by running a loop in place."""
-        loop = self._flow.loops.get(position)
-        inputs = [view.tensor for _, view in loop.in_place()] if loop else []
-        ending = (t for t in inputs if self._lives.get(t, range(0)).stop == position + 1)
-        return max((tensor.nbytes for tensor in ending), default=0)
+    def _needed(self, position: int) -> float:
+        """The bytes alive at a loop, less what the planner saves by running it in place."""
+        if position not in self._flow.loops:
+            return 0
+        saved = [
+            source.tensor.nbytes
+            for output, source in self._flow.loops[position].in_place()
+            if self._lives.get(source.tensor, range(0)).stop == position + 1
+            and self._lives[output.tensor].start == position
+        ]
+        return float(self._alive[position]) - max(saved, default=0)
 
     def _life(self, tensor: Tensor) -> range:
         if tensor.is_variable or tensor.is_constant:
@@ -55,4 +84,4 @@ class Footprint:
         if not self._flow.escapes(tensor):
             return life
         is_output = self._flow.writes(tensor)
-        return range(life.start, self._flow.length) if is_output else range(life.stop)
+        return range(life.start, self._flow.length + 1) if is_output else range(life.stop)

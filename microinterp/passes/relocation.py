@@ -58,11 +58,18 @@ class Relocation(NamedTuple):
     def _moved(self, view: View) -> View | None:
         """The same elements in the same order, with axes split where `new` is not evenly spaced."""
         old, new = self
-        if view.dtype.itemsize != old.dtype.itemsize or not self.covers(view.span):
+        width = view.dtype.itemsize
+        if not self.covers(view.span):
+            return None
+        if new.is_dense:
+            shift, rest = divmod((new.offset - old.offset) * old.dtype.itemsize, width)
+            # A tensor is sure to be aligned only for its own type.
+            if rest or width > new.tensor.dtype.itemsize:
+                return None
+            return View(new.tensor, view.dtype, view.shape, view.strides, view.offset + shift)
+        if width != old.dtype.itemsize:
             return None
         first = view.offset - old.offset
-        if new.is_dense:
-            return View(new.tensor, view.dtype, view.shape, view.strides, new.offset + first)
         # A place in `old` is a number with a digit for each axis of `new`. Where no step of the
         # view carries from one digit into the next, each step moves a fixed distance in `new`.
         [new] = collapse(new)

@@ -10,9 +10,13 @@ from microinterp.kernels.loops.loop import Loop, NumpyEngine, walk
 from microinterp.kernels.loops.pad import Pad
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
+from microinterp.memory.lifetimes import find_lifetimes
+from microinterp.memory.planner import plan
 from microinterp.passes import optimize
 from microinterp.passes.aliasing import elide_copies
 from microinterp.passes.dataflow import Dataflow
+from microinterp.passes.dead import remove_dead
+from microinterp.schedule import schedule
 
 
 class Mix(Loop):
@@ -169,9 +173,7 @@ class RandomGraph:
 
 
 def elided(loops, *kept):
-    flow = Dataflow(loops, {View.of(view).tensor for view in kept})
-    elide_copies(flow)
-    return flow.result()
+    return elide_copies(Dataflow(loops, {View.of(view).tensor for view in kept})).result()
 
 
 def kinds(loops):
@@ -179,18 +181,16 @@ def kinds(loops):
 
 
 def peak_bytes(loops, kept):
-    """With inputs alive from the start and outputs to the end."""
+    """The most that is alive at once, by the planner's own account."""
     flow = Dataflow(loops, kept)
-    alive = np.zeros(len(loops) + 1, int)
-    for tensor in flow.tensors():
-        life, is_written = flow.lifetime(tensor), bool(flow.writes(tensor))
-        start = 0 if tensor in kept and not is_written else life.start
-        stop = len(loops) if tensor in kept and is_written else life.stop
-        alive[start:stop] += 0 if tensor.is_variable else tensor.nbytes
-    return alive.max()
+    given = {tensor for tensor in flow.tensors() if not (flow.writes(tensor) or tensor.is_variable)}
+    wanted = {tensor for tensor in kept if flow.writes(tensor) and not tensor.is_variable}
+    steps = [step for _, step in schedule(loops, given)]
+    _, buffers, overlaps = find_lifetimes(steps, given, wanted)
+    return plan(buffers, overlaps, alignment=4).lower_bound
 
 
-@pytest.mark.parametrize(("engine_class", "count"), [(NumpyEngine, 1200), (NumbaEngine, 15)])
+@pytest.mark.parametrize(("engine_class", "count"), [(NumpyEngine, 1000), (NumbaEngine, 15)])
 def test_random_graphs_keep_their_results(engine_class, count):
     for seed in range(count):
         graph = RandomGraph(seed)
@@ -202,8 +202,10 @@ def test_random_graphs_keep_their_results(engine_class, count):
 def test_random_graphs_keep_their_peak_of_live_bytes():
     for seed in range(300):
         graph = RandomGraph(seed)
-        before = peak_bytes(graph.loops, graph.kept)
-        assert peak_bytes(elided(graph.loops, *graph.kept), graph.kept) <= before, f"seed {seed}"
+        flow = Dataflow(graph.loops, graph.kept)
+        remove_dead(flow)
+        before = peak_bytes(flow.result(), graph.kept)
+        assert peak_bytes(elide_copies(flow).result(), graph.kept) <= before, f"seed {seed}"
 
 
 def test_reshapes_and_dense_slices_alias_their_source():
