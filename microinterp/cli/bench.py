@@ -50,7 +50,7 @@ def _print_benchmark(result: "Benchmark") -> None:
             ["Operator", "Loops", "Output", ">Time", ">Share", ">MACs", ">GMAC/s", ">Bytes"],
             (
                 [
-                    layer.operator.removeprefix("operator "),
+                    layer.operator.replace("operator ", ""),
                     ", ".join(dict.fromkeys(layer.loops)),
                     list(layer.shape),
                     duration(layer.seconds),

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import math
+import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
@@ -30,7 +31,12 @@ def printable(text: object) -> str:
     line = str(text)
     if line.isprintable():
         return line
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in line)
+    return "".join(c if _is_harmless(c) else c.encode("unicode_escape").decode() for c in line)
+
+
+def _is_harmless(character: str) -> bool:
+    is_spacing = unicodedata.category(character) == "Zs" or character in "\u200c\u200d"
+    return is_spacing or character.isprintable()
 
 
 def say(text: object = "", style: str | None = None) -> None:

@@ -5,6 +5,14 @@ import numpy as np
 from microinterp.files.ports import affine
 from microinterp.schema import Array, Operator, Subgraph
 
+ALWAYS = {
+    "NEG": "microinterp negates the real value; the peer negates the stored integer",
+    "DIV": "microinterp is right on tiny and huge quotients; the peer shifts too far there",
+    "ADD_N": "microinterp takes the zero point from each term; the peer also from the sum",
+}
+"""For quantised operators."""
+
+COMPARISONS = {"EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"}
 RESCALERS = {"MAXIMUM", "MINIMUM", "SLICE", "CONCATENATION"}
 ROUNDS_DIFFERENTLY_WHEN_FAST = {
     *("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED", "BATCH_MATMUL"),
@@ -19,9 +27,18 @@ def known_departure(
 ) -> str | None:
     """Why an operator differs from a named peer by `largest`, if the reason is known."""
     output = graph.tensors[operator.outputs[0]]
+    operands = [graph.tensors[index] for index in operator.inputs if index >= 0]
+    if operator.name in COMPARISONS and any(
+        (scaled := affine(tensor)) and (scaled[0] >= 1 or tensor.dtype == np.int16)
+        for tensor in operands
+    ):
+        return "microinterp compares real values; the peer overflows or ignores these scales"
     if not (quantization := affine(output)):
         return None
-    operands = [graph.tensors[index] for index in operator.inputs if index >= 0]
+    if operator.name in ALWAYS:
+        return ALWAYS[operator.name]
+    if operator.name == "PRELU" and operands[1].dtype == np.int16:
+        return "microinterp reads an int16 alpha as int16; the peer misreads it"
     scales = {affine(tensor) for tensor in (output, *operands) if tensor.dtype == output.dtype}
     if operator.name in RESCALERS and len(scales) > 1:
         return "microinterp rescales operands of different scales; the peer ignores the scales"

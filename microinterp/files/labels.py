@@ -2,14 +2,16 @@
 
 import csv
 import re
-from itertools import dropwhile, pairwise
+from itertools import dropwhile, zip_longest
 
 from microinterp.files.text import lines_of
 from microinterp.schema import InputError
 
-NUMBERED = re.compile(r'"?(\d{1,9})"?\s*([,;:\t ])\s*(\S.*)')
+NUMBERED = re.compile(r'"?(\d{1,9})"?\s*[,;:\t ]\s*(\S.*)')
 QUOTED = re.compile(r'"((?:[^"]|"")*)"')
-HEADING = re.compile(r"#.*|((class|display)[ _]?)?(label|name|class|category)(s|es)?", re.I)
+NAME = re.compile(r"((class|display)[ _]?)?(label|name|class|category)(s|es)?", re.IGNORECASE)
+HEADING = re.compile(f'#.*|"?{NAME.pattern}"?', re.IGNORECASE)
+MOST_TITLES = 5
 
 
 def read_labels(content: bytes, classes: int | None) -> dict[int, str]:
@@ -24,6 +26,8 @@ def read_labels(content: bytes, classes: int | None) -> dict[int, str]:
     filled = list(filter(None, lines))
     if not filled:
         raise InputError("the file holds no labels")
+    if columns := _from_columns(filled):
+        lines = filled = columns
     if numbered := _numbered(filled, classes):
         return numbered
     named = list(dropwhile(HEADING.fullmatch, filled))
@@ -40,30 +44,40 @@ def read_labels(content: bytes, classes: int | None) -> dict[int, str]:
     )
 
 
+def _from_columns(lines: list[str]) -> list[str] | None:
+    """The names, after their numbers if any, of a table whose header says where they are."""
+    for start, header in enumerate(lines[:MOST_TITLES]):
+        delimiter = max(",;\t", key=header.count)
+        headings = [cell.strip('" ') for cell in header.split(delimiter)]
+        if len(headings) < 2 or not any(map(NAME.fullmatch, headings)) or NUMBERED.match(header):
+            continue
+        try:
+            rows = list(csv.reader(lines[start + 1 :], delimiter=delimiter, skipinitialspace=True))
+        except csv.Error as error:
+            raise InputError(str(error)) from None
+        columns = list(zip(headings, zip_longest(*rows, fillvalue=""), strict=False))
+        numbers = [cells for _, cells in columns if all(map(str.isdecimal, cells))]
+        names = [
+            cells for title, cells in columns if NAME.fullmatch(title) and cells not in numbers
+        ]
+        if names:
+            quoted = ['"{}"'.format(name.replace('"', '""')) for name in names[-1]]
+            return list(map(",".join, zip(*numbers[:1], quoted, strict=True)))
+    return None
+
+
 def _numbered(lines: list[str], classes: int | None) -> dict[int, str] | None:
-    """The labels of lines such as `0 cat` or `0,/m/01yrx,cat`, or None if they are not numbered."""
+    """The labels of lines such as `0 cat` or `0,cat`, or None if they are not numbered."""
     body = list(dropwhile(lambda line: not NUMBERED.fullmatch(line), lines))
     matches = list(filter(None, map(NUMBERED.fullmatch, body)))
     if len(matches) < len(body) or 2 * len(body) < len(lines):
         return None
-    numbers = [int(match[1]) for match in matches]
-    headings = lines[: -len(body)]
-    names = [_name(match[3], match[2], headings[-1] if headings else "") for match in matches]
-    if classes and numbers == list(range(1, classes + 1)):
+    numbers, names = [int(match[1]) for match in matches], [_unquoted(m[2]) for m in matches]
+    if classes == len(numbers) and numbers == list(range(1, len(numbers) + 1)):
         return dict(enumerate(names))
-    rises = all(earlier < later for earlier, later in pairwise(numbers))
-    fits = numbers[0] == 0 and numbers[-1] < classes if classes else numbers[0] <= 1
-    return dict(zip(numbers, names, strict=True)) if rises and fits else None
-
-
-def _name(rest: str, delimiter: str, header: str) -> str:
-    """All that follows the number, or its last column where a header shows several."""
-    if delimiter in ",;\t" and header.count(delimiter) > 1:
-        try:
-            return next(csv.reader([rest], delimiter=delimiter, skipinitialspace=True))[-1]
-        except csv.Error as error:
-            raise InputError(str(error)) from None
-    return _unquoted(rest)
+    fits = min(numbers) == 0 and max(numbers) < classes if classes else min(numbers) <= 1
+    is_list = fits and len(set(numbers)) == len(numbers)
+    return dict(zip(numbers, names, strict=True)) if is_list else None
 
 
 def _unquoted(cell: str) -> str:

@@ -12,6 +12,8 @@ from microinterp.schema import Array, InputError
 
 NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
 INTEGER = re.compile(r"[-+]?\d{1,18}")
+COMMENT = re.compile(r"#(\s|$)")
+"""Unlike a spreadsheet's #N/A, which must not pass unnoticed."""
 THOUSANDS = re.compile(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -58,7 +60,7 @@ def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
             cells = [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in cells]
             while cells and not cells[-1]:
                 cells.pop()
-            if cells and not cells[0].startswith("#"):
+            if cells and not COMMENT.match(cells[0]):
                 yield Row(reader.line_num, cells)
     except csv.Error as error:
         raise InputError(f"line {reader.line_num}: {error}") from None
