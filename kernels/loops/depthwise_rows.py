@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate
+from microinterp.kernels.fixed_point import clamp
 from microinterp.kernels.loops.depthwise_tiling import MOST_STRIDE, Block, Tiling
 from microinterp.kernels.loops.folding import Tiles, floor_power
 from microinterp.kernels.loops.product_form import Form
@@ -23,15 +24,15 @@ class Rows:
     def __init__(self, code: Function, loop: Weighted, block: Block) -> None:
         self.code, self.loop, self.block = code, loop, block
         self.pixel_stride = loop.x.strides[2]
-        self.before = loop.columns.before
-        """The columns of padding that a layer lacks."""
+        self.before: Operand = loop.columns.before
+        """The columns, padding included, that lie to the left of a layer's first."""
         if loop.rows.is_padded:
             reach = (loop.x.shape[2] - 1) * loop.x.strides[2]
             padding = np.full(abs(reach) + loop.x.shape[3], loop.x_zero, loop.x.dtype)
             self._padding = code.constant(padding) + max(-reach, 0)
 
-    def move_to(self, batch: Operand, row: Operand, slab: Operand) -> None:
-        """Make ready a slab of the block whose first output row this is."""
+    def move_to(self, batch: Operand, row: Operand, column: Operand, slab: Operand) -> None:
+        """Make ready a slab for the block and strip whose first output this is."""
         self.batch, self.row, self.slab = batch, row, slab
 
     def layer(self, index: Operand) -> Pointer:
@@ -59,17 +60,18 @@ class InterleavedRows(Rows):
     def __init__(self, code: Function, loop: Weighted, tiling: Tiling, form: Form) -> None:
         super().__init__(code, loop, tiling.block)
         columns, lanes = loop.columns, code.target.lanes
-        self.pixel_stride, self.before = tiling.slabs.size, 0
-        self._slabs, self._form = tiling.slabs, form
+        self.pixel_stride, self._slabs, self._form = tiling.slabs.size, tiling.slabs, form
         left = min(columns.before, columns.extent())
-        self._width = min(columns.size, columns.extent() - left)
-        self._left, length = left * self.pixel_stride, columns.extent() * self.pixel_stride
+        self._used = min(columns.size, columns.extent() - left)
+        # Every strip stages equally many real columns, between the image's own two margins.
+        self._width = min(self._used, columns.extent(tiling.strips.size))
+        self._left = left * self.pixel_stride
+        length = (columns.extent() - self._used + self._width) * self.pixel_stride
         self._pitch = -(-length // lanes) * lanes
         # Stores are aligned from the first real pixel on, and a load may pass the last.
         size = self.block.layers * self._pitch + (2 * MOST_STRIDE + 1) * lanes
-        self._layers = (
-            code.scratch(form.x_type, size * form.group) + -self._left % lanes * form.group
-        )
+        layers = code.scratch(form.x_type, size * form.group)
+        self._layers = layers + -self._left % lanes * form.group
         right = self._left + self._width * self.pixel_stride
         for index in code.range(self.block.layers):
             for start, stop in ((0, self._left), (right, length)):
@@ -85,18 +87,21 @@ class InterleavedRows(Rows):
     def load(self, layer: Pointer, start: Operand, lanes: int, count: int) -> Value:
         return layer.load(start * self.block.group, lanes * self.block.group)
 
-    def move_to(self, batch: Operand, row: Operand, slab: Operand) -> None:
-        super().move_to(batch, row, slab)
+    def move_to(self, batch: Operand, row: Operand, column: Operand, slab: Operand) -> None:
+        super().move_to(batch, row, column, slab)
+        columns = self.loop.columns
+        self.before = clamp(column * columns.stride - columns.before, 0, self._used - self._width)
         if not self._width:
             return
         code, block, dtype = self.code, self.block, self._form.x_type
         stride, depth = self.loop.x.strides[2], self.pixel_stride
         runs, length = (1, self._width * depth) if stride == depth else (self._width, depth)
         tiles = Tiles(length, floor_power(min(length, code.target.vector_bytes // dtype.itemsize)))
-        shift, channel = np.array(self._form.x_shift).astype(dtype), self._slabs.start(slab)
+        shift = np.array(self._form.x_shift).astype(dtype)
+        corner = self.before * stride + self._slabs.start(slab)
         for index in code.range(block.layers):
             members = (index * block.group + member for member in range(block.group))
-            rows = [self._input_row(np.minimum(at, block.inputs - 1)) + channel for at in members]
+            rows = [self._input_row(np.minimum(at, block.inputs - 1)) + corner for at in members]
             for run in code.range(runs):
                 for start in tiles.starts(code):
                     parts = [source.load(run * stride + start, tiles.size) for source in rows]

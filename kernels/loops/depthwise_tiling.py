@@ -78,17 +78,19 @@ class Block(NamedTuple):
 class Tiling(NamedTuple):
     """One step of the inner loop covers a block's rows, for `units` runs of `pixels` pixels.
 
-    The channels are taken a slab at a time. A unit's pixels lie end to end in the lanes, so that
-    odd channel counts waste few, and a step takes one of its `chunks`.
+    Input is staged for one strip of columns and one slab of channels at a time. A unit's pixels
+    lie end to end in the lanes, so that odd channel counts waste few, and a step takes one of
+    its `chunks`.
     """
 
     block: Block
+    strips: Tiles
     slabs: Tiles
     pixels: int
     chunks: Tiles
     units: int
     holds_weights: bool
-    """Whether a chunk's weights stay in registers while it sweeps the row."""
+    """Whether a chunk's weights stay in registers while it sweeps the strip."""
 
 
 class Planner:
@@ -101,12 +103,12 @@ class Planner:
     def best(self, width: int) -> Tiling:
         """The tiling for `width` columns of whole windows."""
         options = (t for block in self._blocks() for t in self._tilings(block, width))
-        return min(options, key=lambda tiling: self._cycles(tiling, width))
+        return min(options, key=self._cycles)
 
     def for_edges(self, block: Block) -> Tiling:
         """The tiling for single columns, given the block of their neighbours."""
         options = (t for t in self._tilings(block, 1) if not t.holds_weights)
-        return min(options, key=lambda tiling: self._cycles(tiling, 1))
+        return min(options, key=self._cycles)
 
     def _blocks(self) -> Iterator[Block]:
         rows, most = self.loop.rows, UNROLLED_LAYERS * max(self.group, 2)
@@ -123,15 +125,23 @@ class Planner:
             sums, room = block.height * vectors * units, vectors * lanes
             spare = self.registers - sums - 2 * vectors - 2
             can_hold = loop.columns.taps * self._weights(block) * vectors <= spare
-            for pixels in self._pixel_counts(room, width // units) if slab == channels else [1]:
-                if (
-                    pixels * slab > room - lanes
-                    and pixels * units <= width
-                    and 2 * sums <= self.registers
-                ):
+            holds = (False, True) if can_hold and not block.is_tall else (False,)
+            counts = self._pixel_counts(room, width // units) if slab == channels else [1]
+            for pixels in counts if 2 * sums <= self.registers else []:
+                if pixels * slab > room - lanes and pixels * units <= width:
+                    strips = self._strips(width, pixels * units, block.layers * slab)
                     chunks = Tiles(pixels * slab, min(pixels * slab, room))
-                    for holds in (False, True) if can_hold and not block.is_tall else (False,):
-                        yield Tiling(block, Tiles(channels, slab), pixels, chunks, units, holds)
+                    parts = block, strips, Tiles(channels, slab), pixels, chunks, units
+                    yield from (Tiling(*parts, holds_weights) for holds_weights in holds)
+
+    def _strips(self, width: int, step: int, column_lanes: int) -> Tiles:
+        """Even strips of whole steps, whose staged input fits the cache if that is worth while."""
+        columns = self.loop.columns
+        fitting = (CACHED_BYTES // 4 // column_lanes - columns.reach) // columns.stride + 1
+        if self.loop.is_float or not max(step, columns.reach) <= fitting < width:
+            return Tiles(width, width)
+        number = Tiles(width, fitting - fitting % step).number
+        return Tiles(width, -(-width // (number * step)) * step)
 
     def _pixel_counts(self, room: int, width: int) -> list[int]:
         """How many pixels may lie end to end, given chunks of `room` lanes."""
@@ -149,27 +159,28 @@ class Planner:
         return self.splits * sum(len(block.layers_of(row)) for row in range(block.height))
 
     def _weights(self, block: Block) -> int:
-        """The different vectors of weights in a column of taps; rows that start alike share them."""
+        """The vectors of weights in a column of taps. Rows that start alike share theirs."""
         rows = {row * block.step % block.group: row for row in range(block.height)}
         return self.splits * sum(len(block.layers_of(row)) for row in rows.values())
 
-    def _cycles(self, tiling: Tiling, width: int) -> float:
-        block, slabs, pixels, chunks, units, _ = tiling
+    def _cycles(self, tiling: Tiling) -> float:
+        block, strips, slabs, pixels, chunks, units, _ = tiling
         lanes = self.target.lanes
-        vectors, steps = -(-chunks.size // lanes), -(-width // (pixels * units))
+        vectors, steps = -(-chunks.size // lanes), -(-strips.size // (pixels * units))
         weights = self.loop.columns.taps * self._weights(block) * vectors
         holding = tiling.holds_weights * (weights / 2 + 2 * vectors)
         cycles = chunks.number * (steps * self._step(tiling) + holding + 2)
         if not self.loop.is_float:
-            staged = block.layers * self.loop.columns.extent() * slabs.size
-            cycles += staged / lanes * (2.2 if 4 * staged > CACHED_BYTES else 1.2) + 10
+            staged = block.layers * self.loop.columns.extent(strips.size) * slabs.size
+            cycles += staged / lanes * (2.6 if 4 * staged > CACHED_BYTES else 1.2) + 10
         table = slabs.number * chunks.number * weights
-        fetches = block.number if 4 * lanes * table > CACHED_BYTES else 1
-        return block.number * slabs.number * cycles + fetches * table
+        sweeps = block.number * strips.number
+        fetches = sweeps if 4 * lanes * table > CACHED_BYTES else 1
+        return sweeps * slabs.number * cycles + fetches * table
 
     def _step(self, tiling: Tiling) -> float:
         """The cycles of one tile, on a core that issues two loads and two products in each."""
-        block, slabs, pixels, chunks, units, holds_weights = tiling
+        block, _, slabs, pixels, chunks, units, holds_weights = tiling
         loop, lanes, taps = self.loop, self.target.lanes, self.loop.columns.taps
         vectors = -(-chunks.size // lanes)
         sums = block.height * vectors * units

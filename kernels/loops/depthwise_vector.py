@@ -33,7 +33,7 @@ def emit_vectors(code: Function, loop: Weighted) -> None:
     planner = Planner(loop, code.target, form.group, len(arithmetic.splits))
     whole = interior(columns) if loop.is_float else range(columns.outputs)
     tiling = planner.best(max(len(whole), 1))
-    block = tiling.block
+    block, strips = tiling.block, tiling.strips
     if loop.is_float:
         rows = Rows(code, loop, block)
     else:
@@ -42,11 +42,12 @@ def emit_vectors(code: Function, loop: Weighted) -> None:
     has_edges = len(whole) < columns.outputs
     outer = Sweep(rows, planner.for_edges(block), arithmetic) if has_edges else None
     cycles = loop.macs / code.target.lanes / form.group
-    for batch, index in grid(code, [loop.y.shape[0], block.number], cycles):
+    for batch, index, strip in grid(code, [loop.y.shape[0], block.number, strips.number], cycles):
+        column = whole.start + strips.start(strip)
         for slab in code.range(tiling.slabs.number):
-            rows.move_to(batch, block.first_row(index), slab)
+            rows.move_to(batch, block.first_row(index), column, slab)
             if inner:
-                inner.interior(whole)
+                inner.interior(column)
             if outer:
                 outer.edges()
 
@@ -61,7 +62,7 @@ def _transposed(loop: Weighted) -> Weighted:
 
 
 class Sweep:
-    """The way across the image of the block and slab that `rows` stands at."""
+    """The way across the image of the block, strip and slab that `rows` stands at."""
 
     def __init__(self, rows: Rows, tiling: Tiling, arithmetic: Arithmetic) -> None:
         self.code, self.loop, self.rows, self.tiling = rows.code, rows.loop, rows, tiling
@@ -79,13 +80,13 @@ class Sweep:
         self.bias = self.results.finisher.column(arithmetic.bias)
         self.weights = PackedWeights(self.code, self.loop, arithmetic, tiling.block, order)
 
-    def interior(self, columns: range) -> None:
-        """Columns whose windows are whole."""
+    def interior(self, first: Operand) -> None:
+        """A strip of columns whose windows are whole."""
         code, tiling, taps = self.code, self.tiling, self.loop.columns.taps
-        steps = Tiles(len(columns), tiling.pixels * tiling.units)
+        steps = Tiles(tiling.strips.size, tiling.pixels * tiling.units)
         if not tiling.holds_weights:
             for start, chunk in grid(code, [steps.number, tiling.chunks.number]):
-                self._step(columns.start + steps.start(start), chunk, code.range(taps))
+                self._step(first + steps.start(start), chunk, code.range(taps))
             return
         slots = {slot for users in self.weights.users for _, slot in users}
         for chunk in code.range(tiling.chunks.number):
@@ -93,7 +94,7 @@ class Sweep:
             for place in product(range(taps), slots, range(self.splits), range(self.vectors)):
                 held(*place)
             for start in steps.starts(code):
-                self._step(columns.start + start, chunk, range(taps), held)
+                self._step(first + start, chunk, range(taps), held)
 
     def edges(self) -> None:
         """The other columns, each over the taps that fall on the input."""
@@ -116,9 +117,9 @@ class Sweep:
     ) -> None:
         """Work out and write one tile."""
         code, slide, rows = self.code, self.loop.columns, self.rows
-        block, slabs, pixels, chunks, units, _ = self.tiling
-        weights, first = held or self._weights_of(chunk), rows.slab * chunks.number + chunk
-        positions = [(first * self.vectors + v) * self.lanes for v in range(self.vectors)]
+        block, _, slabs, pixels, chunks, units, _ = self.tiling
+        weights, number = held or self._weights_of(chunk), rows.slab * chunks.number + chunk
+        positions = [(number * self.vectors + v) * self.lanes for v in range(self.vectors)]
         biases = [self.bias(position) for position in positions]
         sums = {
             (row, unit, v): code.variable(biases[v])
