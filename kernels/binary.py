@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from functools import partial, reduce
+from functools import reduce
 
 import numpy as np
 
@@ -30,13 +30,13 @@ from microinterp.kernels.kernel import (
 )
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
-from microinterp.kernels.planes import planes
 from microinterp.kernels.quantized import (
     centred,
     rescaling,
     same_quantization,
     storing,
 )
+from microinterp.kernels.shortcuts import products, sums
 from microinterp.kernels.tabulated import Shortcuts
 from microinterp.memory import Tensor
 
@@ -80,8 +80,7 @@ class Additive(ArithmeticKernel):
 
     def shortcuts(self) -> Shortcuts:
         first, second = (tensor.scale / self.output.scale for tensor in self.inputs)
-        slopes = first, float(self.formula(0, second))
-        return partial(planes, slopes, [t.zero_point for t in (*self.inputs, self.output)])
+        return lambda table: sums([first, float(self.formula(0, second))], self.frame(), table)
 
     def _power_of_two_shifts(self) -> list[int]:
         """How far LiteRT shifts each int16 input down, where it does no more than that."""
@@ -152,7 +151,7 @@ class Mul(ArithmeticKernel):
     def quantized(self) -> Formula:
         first, second = self.inputs
         _expect_symmetric(first, second, self.output)
-        factor = first.scale * second.scale / self.output.scale
+        factor = self._factor()
         multiplier, store = Multiplier.of(factor), storing(self.output, self.activation)
         if first.dtype != self.output.dtype and factor == 2.0**-23:
             # The same factor, but LiteRT rounds the product of two fractions to 16 bits first.
@@ -164,6 +163,12 @@ class Mul(ArithmeticKernel):
             return store(scale(product, multiplier))
 
         return multiply
+
+    def shortcuts(self) -> Shortcuts:
+        return lambda table: products(self._factor(), self.frame(), table)
+
+    def _factor(self) -> float:
+        return self.inputs[0].scale * self.inputs[1].scale / self.output.scale
 
 
 def _nonzero(divisor: Operand) -> Operand:

@@ -20,6 +20,7 @@ from microinterp.kernels.quantized import (
     quantize,
     to_stored,
 )
+from microinterp.kernels.shortcuts import Frame
 from microinterp.kernels.tabulated import Shortcuts, tabulated
 from microinterp.memory import Tensor
 from microinterp.schema import Array, ConfigureError, DType, Shape
@@ -134,3 +135,7 @@ class ArithmeticKernel(BinaryKernel):
         elif self.activation == "NONE":
             return self.formula
         return lambda a, b: bounded(self.formula(a, b), low, high)
+
+    def frame(self) -> Frame:
+        first, second, output = (tensor.zero_point for tensor in (*self.inputs, self.output))
+        return Frame(first, second, output, activation_range(self.activation, self.output))

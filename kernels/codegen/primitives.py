@@ -3,7 +3,7 @@
 import numpy as np
 
 from microinterp.kernels.codegen.value import Operand, Value
-from microinterp.schema import ExecutionError
+from microinterp.schema import Array, ExecutionError
 
 
 def require(condition: Operand, message: str) -> None:
@@ -20,3 +20,13 @@ def select(condition: Operand, chosen: Operand, otherwise: Operand) -> Operand:
         return np.where(condition, chosen, otherwise)
     first, second = (x.view(f"u{x.itemsize}") for x in (chosen, otherwise))
     return (((first ^ second) * condition) ^ second).view(chosen.dtype)
+
+
+def as_data(numbers: Array, like: Operand) -> list[Operand]:
+    """Constants for a formula of `like`, such that layers which differ in them share their code.
+
+    Vector code reads its constants from memory anyway. Scalar code keeps them in instructions.
+    """
+    if isinstance(like, Value) and like.code.target.lanes > 1:
+        return [like.code.constant(numbers)[index] for index in range(len(numbers))]
+    return list(numbers)

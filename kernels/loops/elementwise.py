@@ -1,5 +1,6 @@
 """A formula applied to each element of strided, broadcast operands. A copy is its simplest case."""
 
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any, TypeAlias
@@ -36,9 +37,11 @@ class Map(Loop):
     def in_place(self) -> Iterator[tuple[View, View]]:
         if len(self.outputs) == 1 and self.outputs[0].is_whole:
             output = self.outputs[0]
-            for view in self.inputs:
-                sole = all(other == view for other in self.inputs if other.tensor is view.tensor)
-                if sole and view.is_whole and view.dtype.itemsize == output.dtype.itemsize:
+            distinct = dict.fromkeys(self.inputs)
+            counts = Counter(view.tensor for view in distinct)
+            for view in distinct:
+                is_alike = view.is_whole and view.dtype.itemsize == output.dtype.itemsize
+                if is_alike and counts[view.tensor] == 1:
                     yield output, view
 
     def run(self, *arrays: Any) -> None:
@@ -68,10 +71,15 @@ class Map(Loop):
         if not self.outputs[0].size:
             return
         views, count = self._collapsed(), len(self.inputs)
-        cost = self._instructions(code.target)
+        cost, _ = self.trial(code.target)
         sweep = Sweep.of(views, count, code.target, cost)
         cycles = views[0].size * (cost + len(views)) / (2 * code.target.lanes)
         outer, total = views[0].shape[: sweep.axis], views[0].shape[sweep.axis]
+        if len(self.outputs) == 1 and self.outputs[0].is_dense:
+            # Each vector is read before it is written, so the output need only never get ahead.
+            for view in (view for view in self.inputs if view.is_dense):
+                growth = len(self.outputs[0].span) - len(view.span)
+                code.may_overlap(self.outputs[0], view, max(growth, 0))
         for places in nest(code, outer, views, [code.pointer(v) for v in self.views], cycles):
             sources = [sweep.reader(*pair) for pair in zip(views[:count], places, strict=False)]
             for start, steps in (
@@ -86,11 +94,11 @@ class Map(Loop):
     def _collapsed(self) -> list[View]:
         return [view if view.shape else view.reshape(1) for view in collapse(*self.views)]
 
-    def _instructions(self, target: Target) -> int:
-        """The length of the formula for one element."""
-        trial = Function(target)
-        self.results(*(trial.pointer(view)[0] for view in self.inputs))
-        return trial.body().count("\n")
+    def trial(self, target: Target) -> tuple[int, bool]:
+        """How many instructions the formula takes for one element, and whether it can fail."""
+        code = Function(target)
+        self.results(*(code.pointer(view)[0] for view in self.inputs))
+        return code.body().count("\n"), bool(code.failures)
 
 
 def nest(

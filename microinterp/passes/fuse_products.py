@@ -1,6 +1,6 @@
 """Folds into each convolution the PAD before it and the maps after it."""
 
-from microinterp.kernels.codegen import Function, Target
+from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.pad import Pad
 from microinterp.kernels.loops.weighted import Weighted
@@ -52,6 +52,5 @@ def absorb_maps(flow: Dataflow) -> None:
 
 def _is_light(step: Map) -> bool:
     """Short, and with no check that the idle lanes of a tile could fail."""
-    trial = Function(Target(""))
-    step.results(*(trial.pointer(view)[0] for view in step.inputs))
-    return not trial.failures and trial.body().count("\n") <= LONGEST_EPILOGUE
+    instructions, can_fail = step.trial(Target(""))
+    return not can_fail and instructions <= LONGEST_EPILOGUE

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 import pytest
 
-from microinterp.kernels import Add, Sub
+from microinterp.kernels import Add, Mul, Sub
 from microinterp.kernels.codegen import lookup
 from microinterp.kernels.codegen.integers import leading_zeros
 from microinterp.kernels.fixed_functions import (
@@ -104,16 +104,16 @@ def test_a_shortcut_that_is_wrong_for_one_pair_is_not_used(processor):
     np.testing.assert_array_equal(run_map(processor, formula, grid, np.int8), grid[0] ^ grid[1])
 
 
-@pytest.mark.parametrize("kernel", [Add, Sub])
+@pytest.mark.parametrize("kernel", [Add, Sub, Mul])
 @pytest.mark.parametrize(
     "scales", [(0.0213377, 0.0371941, 0.0440318), (0.25, 0.5, 1), (0.3, 0.002, 0.11)]
 )
-def test_the_first_plane_proposed_gives_every_sum(kernel, scales, engine):
+def test_the_first_shortcut_proposed_gives_every_result(kernel, scales, engine):
     operator = kernel(*(empty(np.int8, *pair) for pair in zip(scales, (-128, 5, 40), strict=True)))
     operator.configure()
     formula = operator.loops[0].formula
-    plane = next(iter(formula.shortcuts(formula.table)))
+    shortcut = next(iter(formula.shortcuts(formula.table)))
     grid = np.ix_(every_value(np.int8), every_value(np.int8))
     np.testing.assert_array_equal(
-        run_map(make_engine(engine), plane, grid, np.int8), formula.formula(*grid)
+        run_map(make_engine(engine), shortcut, grid, np.int8), formula.formula(*grid)
     )
