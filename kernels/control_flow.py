@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 
@@ -14,10 +15,12 @@ from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.scope import Call, ScopedKernel, assign, forward
 from microinterp.memory import Tensor
-from microinterp.schema import ExecutionError
+from microinterp.schema import ExecutionError, Subgraph
 
 MOST_UNROLLED = 20_000
 """The operators that one WHILE may unroll into."""
+FEW_ITERATIONS = 2
+"""A WHILE that is known to end within so many is unrolled even if its shapes stay the same."""
 
 
 class Calling(ScopedKernel):
@@ -98,9 +101,13 @@ class While(Calling):
     def prepare(self) -> Iterable[Loop]:
         counts = len(self.inputs), len(self.outputs)
         expect(counts[0] == counts[1], "has {} inputs but {} outputs".format(*counts))
-        ways: list[Callable[[], list[Loop]]] = [self.repeated, self.unrolled]
-        if all(tensor.is_constant for tensor in self.inputs):
-            ways.reverse()
+        # The first try also shows whether the loop is stuck, and folds one of constants alone.
+        is_constant = all(tensor.is_constant for tensor in self.inputs)
+        ways: list[Callable[[], list[Loop]]] = [
+            partial(self.unrolled, MOST_UNROLLED if is_constant else FEW_ITERATIONS),
+            self.repeated,
+            partial(self.unrolled, MOST_UNROLLED),
+        ]
         if not any(tensor.is_dynamic for tensor in self.inputs):
             for way in ways:
                 with suppress(NeedsValues), self.static_shapes():
@@ -115,21 +122,34 @@ class While(Calling):
         finally:
             self.scope.needs_static = outer
 
-    def unrolled(self) -> list[Loop]:
+    def unrolled(self, most_iterations: int) -> list[Loop]:
         scope, values = self.scope, list(self.inputs)
         loops: list[Loop] = []
-        most = scope.operator_count + MOST_UNROLLED
-        for _ in range(min(MOST_UNROLLED, scope.limits.while_iterations) + 1):
+        most_operators = scope.operator_count + MOST_UNROLLED
+        steering, seen = self.steering_positions(), set()
+        for _ in range(min(most_iterations, scope.limits.while_iterations) + 1):
             test, [condition] = self.call(self.cond_subgraph_index, values, 1)
             _as_flag(condition)
-            if not condition.is_constant or scope.operator_count > most:
+            if not condition.is_constant or scope.operator_count > most_operators:
                 break
             loops += test
             if not condition.data:
                 return loops + self.forward(zip(values, self.outputs, strict=True))
+            known = tuple(_what_is_known(t) for n, t in enumerate(values) if n in steering)
+            # Within CALL_ONCE a variable counts as a constant, and it may be what moves on.
+            expect(known not in seen or scope.is_initializing, "the condition holds for ever")
+            seen.add(known)
             body, values = self.call(self.body_subgraph_index, values, len(values))
             loops += body
         raise NeedsValues("the number of iterations is not a small constant")
+
+    def steering_positions(self) -> set[int]:
+        """The arguments that the condition depends on, in this iteration or any later one."""
+        subgraphs = self.scope.model.subgraphs
+        positions = _sources(subgraphs[self.cond_subgraph_index], {0})
+        while more := _sources(subgraphs[self.body_subgraph_index], positions) - positions:
+            positions |= more
+        return positions
 
     def repeated(self, is_dynamic: bool = False) -> list[Loop]:
         carried, changing = self.carried_tensors()
@@ -182,6 +202,19 @@ class While(Calling):
             yield Map(step, [count], count)
         finally:
             scope.iterations = outer
+
+
+def _sources(subgraph: Subgraph, results: set[int]) -> set[int]:
+    """The positions of the inputs that go into the outputs at these positions."""
+    needed = {index for position, index in enumerate(subgraph.outputs) if position in results}
+    for operator in reversed(subgraph.operators):
+        if not needed.isdisjoint(operator.outputs):
+            needed.update(operator.inputs)
+    return {position for position, index in enumerate(subgraph.inputs) if index in needed}
+
+
+def _what_is_known(tensor: Tensor) -> object:
+    return tensor.shape, tensor.is_constant and tensor.data.tobytes()
 
 
 def _like(tensor: Tensor) -> Tensor:

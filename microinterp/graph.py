@@ -11,7 +11,7 @@ from microinterp.kernels.loops.loop import Loop, walk
 from microinterp.kernels.scope import assign
 from microinterp.kernels.state import State
 from microinterp.kernels.variables import VariableReshaped
-from microinterp.loader import Kernels, check_supported
+from microinterp.loader import Kernels, check_calls, check_supported
 from microinterp.memory import Tensor
 from microinterp.memory.pool import check_tensor
 from microinterp.passes import optimize
@@ -68,6 +68,7 @@ def build_graph(
 ) -> Graph:
     """Configure an entry point. Graphs that are given the same `state` share their variables."""
     check_supported(model, kernels)
+    check_calls(model, subgraph, limits)
     state = state or State()
     record = model.subgraphs[subgraph]
     shapes = input_shapes or [record.tensors[index].shape for index in record.inputs]

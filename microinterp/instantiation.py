@@ -7,6 +7,7 @@ import numpy as np
 
 from microinterp.deferred import Deferred, configure, touched
 from microinterp.kernels import Kernel
+from microinterp.kernels.circular_buffer import Strides
 from microinterp.kernels.kernel import Match, NeedsValues
 from microinterp.kernels.loops.loop import Loop, NumpyEngine
 from microinterp.kernels.scope import Call, ScopedKernel, forward
@@ -24,7 +25,6 @@ from microinterp.schema import (
     ModelError,
     Operator,
     Quantization,
-    UnsupportedError,
 )
 
 
@@ -50,7 +50,6 @@ class Instantiator:
         self.iterations: Tensor | None = None
         self._kernels, self._match = kernels, match
         self._tensor_count = 0
-        self._callers: list[int] = []
         self._shared: dict[int, dict[int, Tensor]] = {}
         self._folded: dict[tuple[Operator, tuple[Tensor, ...]], tuple[Tensor, ...]] = {}
         self._constants = Pool(limits)
@@ -98,9 +97,6 @@ class Instantiator:
 
     def nodes(self, index: int, tensors: Sequence[Tensor]) -> list[Node]:
         """Configure a subgraph's operators over these tensors, whose inputs have their shapes."""
-        if index in self._callers:
-            raise UnsupportedError(f"subgraph {index} calls itself, and recursion is not supported")
-        self.limits.check("subgraph_nesting", len(self._callers), "the nesting of subgraphs")
         subgraph, nodes = self.model.subgraphs[index], []
         self.operator_count += len(subgraph.operators)
         self.limits.check(
@@ -116,17 +112,15 @@ class Instantiator:
                         f"{reader} reads tensor {number} ({name!r}), which has no value"
                     )
 
-        self._callers.append(index)
-        try:
-            for number, operator in enumerate(subgraph.operators):
-                origin = f"{place_of(index, number)} ({operator.name})"
-                check_given(origin, operator.inputs)
-                given.update(operator.outputs)
-                cls = self._kernels[operator.name]
-                kernel = make_kernel(cls, operator, tensors, self._match, origin)
-                nodes.append(Node(operator, kernel, self._loops(operator, kernel)))
-        finally:
-            self._callers.pop()
+        strides = Strides({tensors[number] for number in subgraph.outputs}, self.state)
+        for number, operator in enumerate(subgraph.operators):
+            origin = f"{place_of(index, number)} ({operator.name})"
+            check_given(origin, operator.inputs)
+            given.update(operator.outputs)
+            cls = self._kernels[operator.name]
+            kernel = make_kernel(cls, operator, tensors, self._match, origin)
+            loops = strides.gated(kernel, self._loops(operator, kernel))
+            nodes.append(Node(operator, kernel, loops))
         check_given(f"the output of subgraph {index}", subgraph.outputs)
         return nodes
 

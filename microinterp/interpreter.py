@@ -94,6 +94,12 @@ class Interpreter(LiteRTMethods):
     def run(self, *inputs: Any) -> list[Array]:
         """One inference, on arrays of the model's own types and shapes. Gives every output."""
         with self._loaded.lock:
+            # On a small model, loops over the inputs and outputs would take most of the time.
+            if self._one_to_one and len(inputs) == 1:
+                fill, copy = self._one_to_one
+                if fill(inputs[0]):
+                    self._execute()
+                    return [copy()]
             return (self._main or self._session(0)).run(inputs)
 
     def predict(self, *inputs: ArrayLike) -> list[Array]:

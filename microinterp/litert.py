@@ -15,14 +15,12 @@ from microinterp.memory import Tensor
 from microinterp.schema import (
     Array,
     ConfigureError,
-    DType,
     ExecutionError,
     InputError,
-    Shape,
     Signature,
     UnsupportedError,
 )
-from microinterp.session import Session
+from microinterp.session import Filler, Session
 
 _NOT_READY = "the tensors have no memory yet; call allocate_tensors() first"
 NO_DELEGATES = "microinterp has no delegates; it compiles the model for this CPU, so leave them out"
@@ -53,16 +51,16 @@ class LiteRTMethods:
         """Point the shortcuts of the hot methods at the main session, or at nothing."""
         self._main = session = self._loaded.sessions.get(0)
         self._execute: Callable[[], None] = session.execute if session else _refuse_to_invoke
-        self._targets: dict[int, tuple[Array, DType, Shape]] = {}
+        self._fillers: dict[int, Filler] = {}
         self._copiers: dict[int, Callable[[], Array]] = {}
+        self._one_to_one: tuple[Filler, Callable[[], Array]] | None = None
         if session:
             record, tensors = self._loaded.model.subgraphs[0], session.graph.tensors
-            for index in record.inputs:
-                array = tensors[index].data
-                self._targets[index] = array, array.dtype, array.shape
-            for index in record.outputs:
-                if not tensors[index].is_dynamic:
-                    self._copiers[index] = tensors[index].data.copy
+            self._fillers = dict(zip(record.inputs, session.fillers, strict=True))
+            fixed = (index for index in record.outputs if not tensors[index].is_dynamic)
+            self._copiers = {index: tensors[index].data.copy for index in fixed}
+            if len(record.inputs) == len(record.outputs) == 1:
+                self._one_to_one = session.fillers[0], session.copiers[0]
 
     def _session(self, subgraph: int) -> Session:
         try:
@@ -81,11 +79,9 @@ class LiteRTMethods:
     def set_tensor(self, tensor_index: int, value: Any) -> None:
         """Copy in a value, which must have the tensor's type and shape."""
         try:
-            target, dtype, shape = self._targets[tensor_index]
-            if value.dtype is dtype and value.shape == shape:
-                target[...] = value
+            if self._fillers[tensor_index](value):
                 return
-        except (KeyError, AttributeError):
+        except KeyError:
             pass
         tensor = self._tensor(tensor_index, 0)
         if tensor.is_constant:

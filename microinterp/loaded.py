@@ -14,7 +14,7 @@ from microinterp.graph import build_graph
 from microinterp.kernels import REGISTRY
 from microinterp.kernels.state import State, overwrite
 from microinterp.loader import check_supported
-from microinterp.memory import ArenaManager, MemoryManager, Tensor
+from microinterp.memory import ArenaManager, Tensor
 from microinterp.schema import Array, InputError, Shape, read_model
 from microinterp.session import Session, Settings
 
@@ -24,9 +24,6 @@ class LoadedModel:
 
     def __init__(self, content: bytes, settings: Settings) -> None:
         self.content, self.settings = content, settings
-        self.model = read_model(content, settings.limits)
-        self._kernels = {**REGISTRY, **settings.kernels}
-        check_supported(self.model, self._kernels)
         self.sessions: dict[int, Session] = {}
         self.resized: dict[tuple[int, int], Shape] = {}
         """The new shapes of inputs, by subgraph and tensor."""
@@ -35,8 +32,16 @@ class LoadedModel:
         self.lock = threading.RLock()
         """Held by whoever runs a whole inference, from its inputs to its outputs."""
         _ALL.add(self)
-        if settings.memory:
-            weakref.finalize(self, _vacate, settings.memory, self.sessions, self._state)
+        self.model = read_model(content, settings.limits)
+        self._kernels = {**REGISTRY, **settings.kernels}
+        check_supported(self.model, self._kernels)
+
+    def __del__(self) -> None:
+        """Give the memory back at once: a caller's manager may be about to serve another model."""
+        for session in self.sessions.values():
+            session.close()
+        for variable in self._state.variables.values():
+            self._memory.release(variable)
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy has the same shapes, inputs and state, in a new manager of the same class."""
@@ -168,14 +173,6 @@ class LoadedModel:
         if self.settings.kernels or not is_ours:
             return None
         return hashlib.sha256(self.content).hexdigest()
-
-
-def _vacate(memory: MemoryManager, sessions: Mapping[int, Session], state: State) -> None:
-    """A caller's manager may outlive the model, and serve another."""
-    for session in sessions.values():
-        session.close()
-    for variable in state.variables.values():
-        memory.release(variable)
 
 
 _ALL: weakref.WeakSet[LoadedModel] = weakref.WeakSet()

@@ -22,6 +22,7 @@ from microinterp.memory import Tensor
 from microinterp.schema import (
     ABSENT,
     ConfigureError,
+    Limits,
     Model,
     ModelError,
     Operator,
@@ -83,11 +84,8 @@ def find_unsupported(model: Model, kernels: Kernels = REGISTRY) -> list[Unsuppor
             if reason := _objection(subgraph, operator, kernels):
                 name = operator.name if operator.name.isprintable() else repr(operator.name)
                 found.setdefault((name, reason), []).append(place_of(index, number))
-            for option, called in operator.options.items():
-                is_call = option.endswith("subgraph_index") and not operator.custom_options
-                if is_call and called not in seen:
-                    seen.add(called)
-                    reached.append(called)
+            reached += sorted(set(_called(operator)) - seen)
+            seen.update(_called(operator))
         for number in subgraph.inputs:
             if reason := _TYPE_REMEDIES.get(subgraph.tensors[number].stored_type or ""):
                 found.setdefault(("an input", reason), []).append(f"tensor {number}")
@@ -98,6 +96,37 @@ def check_supported(model: Model, kernels: Kernels = REGISTRY) -> None:
     if unsupported := find_unsupported(model, kernels):
         lines = "".join(f"\n  {entry}" for entry in unsupported)
         raise UnsupportedError(f"the model needs what microinterp lacks:{lines}")
+
+
+def check_calls(model: Model, entry: int, limits: Limits) -> None:
+    """Refuse recursion, and calls that nest or multiply past the limits, before any is made."""
+    sizes: dict[int, int] = {}
+    depths: dict[int, int] = {}
+    path = [entry]
+    calls = [[n for op in graph.operators for n in _called(op)] for graph in model.subgraphs]
+    unvisited = [iter(called) for called in calls]
+    while path:
+        index = path[-1]
+        callee = next((n for n in unvisited[index] if n not in sizes), None)
+        if callee in path:
+            raise UnsupportedError(f"subgraph {callee} calls itself; recursion is not supported")
+        if callee is None:
+            sizes[index] = len(model.subgraphs[index].operators) + sum(
+                sizes[n] for n in calls[index]
+            )
+            depths[index] = max((depths[n] + 1 for n in calls[index]), default=0)
+            path.pop()
+        else:
+            path.append(callee)
+        depth = len(path) + depths.get(index, -1)
+        limits.check("subgraph_nesting", depth, "the nesting of subgraphs")
+    limits.check("operators", sizes[entry], "the number of operators over all calls")
+
+
+def _called(operator: Operator) -> list[int]:
+    """The subgraphs that a builtin operator runs."""
+    options = {} if operator.custom_options else operator.options
+    return [index for option, index in options.items() if option.endswith("subgraph_index")]
 
 
 def _objection(subgraph: Subgraph, operator: Operator, kernels: Kernels) -> str | None:

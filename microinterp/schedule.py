@@ -1,6 +1,6 @@
 """Loops as steps for the memory planner, which knows nothing of loops."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 from microinterp.deferred import touched
@@ -29,23 +29,26 @@ def schedule(
     """
     steps: list[tuple[Loop, Step]] = []
     born = dict.fromkeys(inputs, -1)
-
-    def add(loop: Loop, tensors: Iterable[Tensor]) -> None:
-        planned = [tensor for tensor in tensors if not (tensor.is_variable or tensor.is_constant)]
-        for tensor in planned:
-            born.setdefault(tensor, len(steps))
-        pairs = [] if loop.bodies else overlaps(loop)
-        steps.append((loop, Step(planned, [p for p in pairs if p[0] in born and p[1] in born])))
-
-    def visit(loop: Loop) -> None:
-        start = len(steps)
-        add(loop, (view.tensor for view in loop.views))
-        if loop.bodies:
-            for body in loop.bodies:
-                for member in body:
-                    visit(member)
-            add(loop, (t for t in touched([loop]) if born.get(t, start + 1) <= start))
-
-    for loop in loops:
-        visit(loop)
+    opened: dict[Loop, int] = {}
+    for loop, is_closing in _unfolded(loops):
+        if is_closing:
+            start = opened.pop(loop)
+            tensors = [tensor for tensor in touched([loop]) if born.get(tensor, start + 1) <= start]
+        else:
+            opened[loop] = len(steps)
+            tensors = [v.tensor for v in loop.views if not (v.is_constant or v.tensor.is_variable)]
+            for tensor in tensors:
+                born.setdefault(tensor, len(steps))
+        pairs = [] if loop.bodies else [p for p in overlaps(loop) if p[0] in born and p[1] in born]
+        steps.append((loop, Step(tensors, pairs)))
     return steps
+
+
+def _unfolded(loops: Iterable[Loop]) -> Iterator[tuple[Loop, bool]]:
+    """Each loop in order, and a control-flow loop once more, marked, after its bodies."""
+    for loop in loops:
+        yield loop, False
+        for body in loop.bodies:
+            yield from _unfolded(body)
+        if loop.bodies:
+            yield loop, True

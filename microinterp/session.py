@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from numpy import ndarray
 
@@ -20,6 +20,8 @@ from microinterp.schema import Array, Limits
 
 if TYPE_CHECKING:
     from microinterp.compiler.engine import BatchRunner
+
+Filler: TypeAlias = Callable[[object], bool]
 
 
 class Settings(NamedTuple):
@@ -57,7 +59,8 @@ class Session:
         homeless = [v for v in variables if v.block is None and not v.is_dynamic]
         memory.arrange(lifetimes, homeless, settings.limits)
         self._planned = lifetimes.tensors
-        self._targets = [(t.data, t.dtype, t.shape, t) for t in graph.inputs]
+        self.fillers = [self._filler(tensor.data) for tensor in graph.inputs]
+        """For each input, a function that copies in an array that plainly fits, or gives False."""
         self.copiers = [partial(_copy, t) if t.is_dynamic else t.data.copy for t in graph.outputs]
         """For each output, a function that gives a copy of it."""
         self.loops = self._watched(loops) if memory.watches_steps else loops
@@ -68,20 +71,15 @@ class Session:
         self.execute = self.engine().prepare(self.loops, identity)
 
     def run(self, values: Sequence[Any]) -> list[Array]:
-        """One inference on stored values. Small models make the cost of each line here count."""
-        if len(values) != len(self._targets):
+        """One inference on stored values."""
+        if len(values) != len(self.fillers):
             check_count(self.graph.inputs, values)
-        position = 0
-        for target, dtype, shape, tensor in self._targets:
-            value = values[position]
-            fits = type(value) is ndarray and value.dtype is dtype and value.shape == shape
-            target[...] = value if fits else checked(tensor, value)
-            position += 1  # noqa: SIM113
+        for position, value in enumerate(values):
+            if not self.fillers[position](value):
+                tensor = self.graph.inputs[position]
+                tensor.data[...] = checked(tensor, value)
         self.execute()
-        results = []
-        for copy in self.copiers:
-            results.append(copy())
-        return results
+        return [copy() for copy in self.copiers]
 
     @cached_property
     def execute_batch(self) -> "BatchRunner | None":
@@ -99,6 +97,9 @@ class Session:
         """Give back the memory. Variables keep theirs."""
         for tensor in self._planned:
             self._memory.release(tensor)
+        # A loop's formula may refer to its kernel, and that cycle would hold on to the weights.
+        for kernel in self.graph.kernels:
+            kernel.loops = None
 
     def engine(self) -> Engine:
         if not self._settings.compiles:
@@ -106,6 +107,13 @@ class Session:
         from microinterp.compiler import NumbaEngine
 
         return NumbaEngine(self._settings.threads or 1, progress=self._settings.progress)
+
+    def _filler(self, target: Array) -> Filler:
+        if not self._settings.compiles:
+            return partial(_fill, target)
+        from microinterp.compiler.runtime import filler
+
+        return filler(target)
 
     def _watched(self, loops: Sequence[Loop]) -> list[Loop]:
         """The loops, with calls that tell the memory manager how far the inference has come."""
@@ -119,6 +127,13 @@ class Session:
             ]
             watched += [loop, Callback(partial(self._memory.retire, tensors, dead))]
         return watched
+
+
+def _fill(target: Array, value: object) -> bool:
+    if type(value) is ndarray and value.dtype is target.dtype and value.shape == target.shape:
+        target[...] = value
+        return True
+    return False
 
 
 def _copy(tensor: Tensor) -> Array:

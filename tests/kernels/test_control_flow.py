@@ -127,6 +127,12 @@ def test_a_constant_count_is_unrolled_only_if_shapes_follow_it(step, expected_fo
     assert_matches_litert(model, X, engine)
 
 
+@pytest.mark.parametrize("step", [add_index, grow])
+def test_a_counter_that_is_stuck_is_refused_at_once(step):
+    with pytest.raises(ConfigureError, match=r"\(WHILE\): the condition holds for ever"):
+        form(counting_loop(step, limit=3, stride=0))
+
+
 def rotating_loop(inner_count=None):
     """Rotates three vectors, in a loop that is itself within a loop if it has a count."""
     builder = ModelBuilder()
@@ -149,7 +155,7 @@ def rotating_loop(inner_count=None):
     return builder.build()
 
 
-@pytest.mark.parametrize("inner_count", [None, 2])
+@pytest.mark.parametrize("inner_count", [None, 2, 5])
 def test_a_body_may_swap_its_arguments(inner_count, engine):
     vectors = [X, 2 * X, 3 * X]
     results = run_microinterp(rotating_loop(inner_count), [np.int32(4), *vectors], engine)
@@ -157,11 +163,11 @@ def test_a_body_may_swap_its_arguments(inner_count, engine):
 
 
 def test_nested_loops_share_the_limit_on_iterations(engine):
-    limits = Limits(while_iterations=30)
-    interpreter = Interpreter(model_content=rotating_loop(2), engine=engine, limits=limits)
-    with pytest.raises(ExecutionError, match=r"\(WHILE\): passes the limit of 30 iterations"):
-        interpreter.run(np.int32(11), X, X, X)
-    assert_same(interpreter.run(np.int32(10), X, X, X), [X, X, X])
+    limits = Limits(while_iterations=45)
+    interpreter = Interpreter(model_content=rotating_loop(4), engine=engine, limits=limits)
+    with pytest.raises(ExecutionError, match=r"\(WHILE\): passes the limit of 45 iterations"):
+        interpreter.run(np.int32(10), X, X, X)
+    assert_same(interpreter.run(np.int32(9), X, X, X), [X, X, X])
 
 
 def test_a_loop_that_keeps_growing_stops_at_the_memory_limit():
@@ -199,13 +205,13 @@ def test_recursion_is_refused():
 
 
 @pytest.mark.parametrize(
-    ("depth", "limit"), [(17, "subgraph_nesting"), (15, "operators"), (15, "tensors")]
+    ("depth", "calls", "limit"),
+    [(17, 1, "subgraph_nesting"), (16, 4, "operators"), (5, 4, "tensors")],
 )
-def test_calls_count_towards_the_limits(depth, limit):
-    limits = Limits(**{limit: 16 if depth > 16 else 500})
-    model = read_model(nested_composites(depth, calls=4))
+def test_calls_count_towards_the_limits(depth, calls, limit):
+    model = read_model(nested_composites(depth, calls))
     with pytest.raises(LimitError, match=f"Limits\\({limit}="):
-        build_graph(model, limits=limits)
+        build_graph(model, limits=Limits(tensors=500))
 
 
 def test_control_flow_needs_a_model():

@@ -1,6 +1,5 @@
 """Lifetimes, and the managers with bare tensors and under an interpreter."""
 
-import gc
 import re
 
 import numpy as np
@@ -96,7 +95,6 @@ def test_a_buffer_is_used_again_after_a_resize_and_by_the_next_interpreter():
             interpreter.resize_tensor_input(0, [rows, 4])
             interpreter.allocate_tensors()
         del interpreter
-        gc.collect()
         assert manager.used_bytes == 0
 
 

@@ -55,8 +55,8 @@ def accumulator(start=(10, 20)):
     return builder.build()
 
 
-def counting_loop(step, shape=(2,), limit=None):
-    """`for i in range(limit): x = step(body, i, x)`. Without a limit, that is the first input."""
+def counting_loop(step, shape=(2,), limit=None, stride=1):
+    """`for i in range(0, limit, stride): x = step(body, i, x)`. No limit makes that an input."""
     builder = ModelBuilder()
 
     def arguments():
@@ -69,7 +69,7 @@ def counting_loop(step, shape=(2,), limit=None):
     body = builder.subgraph(arguments())
     index, bound, value = body.inputs
     body.outputs = [tensor(np.int32), bound, step(body, index, value)]
-    body.add("ADD", [index, constant(1)], body.outputs[:1])
+    body.add("ADD", [index, constant(stride)], body.outputs[:1])
     main.add(
         "WHILE",
         [constant(0), count if limit is None else constant(limit), x],
