@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
-from numpy.typing import Array, DTypeLike
+from numpy.typing import DTypeLike
 
 from microinterp.schema import Array, DType
 
