@@ -7,6 +7,7 @@ import numpy as np
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.output_stage import Stage
 from microinterp.kernels.loops.product_vector import VectorProduct
+from microinterp.kernels.loops.product_winograd import WinogradProduct
 from microinterp.kernels.loops.scalar_product import ScalarProduct
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.weighted import Weighted
@@ -44,8 +45,12 @@ class Convolution(Weighted):
         return run if y.size else lambda: None
 
     def emit(self, code: Function) -> None:
-        if self.y.size:
-            (VectorProduct if code.target.vector_bytes else ScalarProduct)(code, self).emit()
+        if not self.y.size:
+            return
+        if not code.target.vector_bytes:
+            ScalarProduct(code, self).emit()
+        else:
+            (WinogradProduct if WinogradProduct.suits(self) else VectorProduct)(code, self).emit()
 
     def reserve(self, code: Function) -> None:
         if self.y.size and not code.target.vector_bytes:

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from microinterp.kernels.codegen import Target
+import numpy as np
+
+from microinterp.kernels.codegen import Operand, Target
 from microinterp.kernels.loops.product_form import Form
 from microinterp.kernels.loops.weighted import Weighted
 
@@ -11,6 +13,9 @@ IN_FLIGHT = 8
 
 STAGE_STEPS = 4
 """Roughly what finishing a vector of sums costs, in multiplications."""
+
+NEAR_BYTES = 28 << 10
+"""The weights that stay in the nearest cache from one tile to the next."""
 
 BAND_BYTES = 24 << 10, 256 << 10
 """The least and most input and output in one band."""
@@ -23,6 +28,12 @@ def parts(total: int, size: int) -> int:
 def balanced(total: int, most: int) -> int:
     """The smallest size that covers `total` in as few parts as `most` does."""
     return parts(total, parts(total, most))
+
+
+def stepping_back(index: Operand, size: int, total: int) -> Operand:
+    """The start of part `index`. The last part overlaps the one before it and ends at `total`."""
+    start = index * size
+    return np.minimum(start, total - size) if total % size else start
 
 
 class Tiling(NamedTuple):
@@ -43,7 +54,7 @@ class Tiling(NamedTuple):
     """Threads divide the channels, and not the bands."""
 
     @classmethod
-    def of(cls, loop: Weighted, form: Form, target: Target) -> "Tiling":
+    def of(cls, loop: Weighted, form: Form, target: Target, most_rows: int = 16) -> "Tiling":
         batches, height, width, channels = loop.y.shape
         fold = min(_folds(loop, target), key=lambda fold: _pixel_cost(loop, form, target, fold))
         across, needed = width / fold, parts(channels * fold, target.lanes)
@@ -53,13 +64,15 @@ class Tiling(NamedTuple):
             (target.vector_registers - spare - 2 * target.avx512) * 4 // loop.sum_type.itemsize
         )
         options = []
+        vector_bytes = _steps(loop, form, fold) * target.vector_bytes
         for vectors in [needed] if fold > 1 else range(1, min(needed, IN_FLIGHT) + 1):
             pixels = max(registers // vectors - 1, 1)
             for columns in range(1, min(pixels, width // fold) + 1):
-                rows = balanced(height, min(pixels // columns, 16))
+                rows = balanced(height, min(pixels // columns, most_rows))
                 whole, rest = divmod(needed, vectors)
-                step = whole * _step_cost(rows * columns, vectors)
-                step += _step_cost(rows * columns, rest) if rest else 0
+                is_far = vectors * vector_bytes > NEAR_BYTES
+                step = whole * _step_cost(rows * columns, vectors, is_far)
+                step += _step_cost(rows * columns, rest, is_far) if rest else 0
                 tiles = parts(height, rows) * -(-across // columns)
                 options.append((tiles * step, rows, columns, vectors))
         cost, rows, columns, vectors = min(options)
@@ -80,9 +93,9 @@ class Tiling(NamedTuple):
         )
 
 
-def _step_cost(pixels: int, vectors: int) -> float:
+def _step_cost(pixels: int, vectors: int, is_far: bool) -> float:
     """One step along the window: its multiplications or its loads, and a little for each load."""
-    loads = pixels + vectors
+    loads = pixels + vectors * (3 if is_far else 1)
     return (
         max(pixels * vectors, loads)
         + 0.2 * loads

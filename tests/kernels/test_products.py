@@ -99,6 +99,16 @@ def test_scales_may_be_negative(lowest, engine, rng):
     assert_matches_litert(model, None, engine)
 
 
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+@pytest.mark.parametrize("shape", [(2, 9, 5, 21, 4), (1, 15, 19, 8, 40), (1, 22, 3, 33, 70)])
+def test_float_filters_of_three_rows_agree_to_rounding(shape, padding):
+    case, (*image, channels) = Case("float32", 0), shape
+    weights, bias, y = case.filters((channels, 3, 3, image[3]), 0, 9 * image[3])
+    operands, window = [case.input(image), weights, bias], {"stride_h": 1, "stride_w": 1}
+    model = one_operator("CONV_2D", operands, [y], padding=padding, **window)
+    assert_matches_litert(model, None, "numba")
+
+
 def test_sums_do_not_overflow(engine):
     depth = 70_000
     x = Tensor.holding(np.full((1, depth), 127, np.int8), Quantization.of(1.0, -128))
