@@ -1,6 +1,7 @@
 """The base class of every operator, and the registry that names them."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import Any, ClassVar, Literal, TypeAlias, TypeVar
 
 import numpy as np
@@ -79,10 +80,11 @@ class Kernel:
             setattr(self, option, value)
 
     @classmethod
-    def option_names(cls) -> set[str]:
+    @cache
+    def option_names(cls) -> frozenset[str]:
         families = [base for base in cls.__mro__ if base not in Kernel.__mro__]
         declared = (item for base in families for item in base.__annotations__.items())
-        return {name for name, kind in declared if "ClassVar" not in str(kind)}
+        return frozenset(name for name, kind in declared if "ClassVar" not in str(kind))
 
     def configure(self) -> None:
         """Validate, shape the outputs, derive constants, and state the work as loops."""

@@ -13,7 +13,6 @@ from microinterp.kernels.state import State
 from microinterp.kernels.variables import VariableReshaped
 from microinterp.loader import Kernels, check_calls, check_supported
 from microinterp.memory import Tensor
-from microinterp.memory.pool import check_tensor
 from microinterp.passes import optimize
 from microinterp.schema import DEFAULT_LIMITS, Limits, Model, Shape
 
@@ -74,18 +73,14 @@ def build_graph(
     shapes = input_shapes or [record.tensors[index].shape for index in record.inputs]
     while True:
         scope = Instantiator(model, kernels, match, limits, state)
-        tensors = scope.tensors(subgraph)
-        inputs = [tensors[index] for index in record.inputs]
-        for tensor, shape in zip(inputs, shapes, strict=True):
-            tensor.shape = tuple(shape)
-            check_tensor(tensor, limits)
+        tensors = scope.entry_tensors(subgraph, shapes)
         try:
             nodes = scope.nodes(subgraph, tensors)
             break
         except VariableReshaped:
             continue
     loops = [loop for node in nodes for loop in node.loops]
-    outputs = [tensors[index] for index in record.outputs]
+    inputs, outputs = ([tensors[i] for i in side] for side in (record.inputs, record.outputs))
     for position, output in enumerate(outputs):
         if output.is_constant:
             outputs[position] = Tensor(output.dtype, (), output.quantization, name=output.name)

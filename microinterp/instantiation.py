@@ -1,6 +1,7 @@
 """Subgraphs to configured kernels, one set for each call site, with constants folded."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,7 @@ from microinterp.schema import (
     ModelError,
     Operator,
     Quantization,
+    Shape,
 )
 
 
@@ -54,7 +56,23 @@ class Instantiator:
         self._folded: dict[tuple[Operator, tuple[Tensor, ...]], tuple[Tensor, ...]] = {}
         self._constants = Pool(limits)
 
-    def tensors(self, index: int) -> list[Tensor]:
+    def entry_tensors(self, index: int, input_shapes: Sequence[Shape]) -> list[Tensor]:
+        """The tensors of the subgraph that the caller feeds. An input may be a variable too."""
+        subgraph, tensors = self.model.subgraphs[index], self._tensors(index)
+        for number, shape in zip(subgraph.inputs, input_shapes, strict=True):
+            tensor = make_tensor(replace(subgraph.tensors[number], shape=shape, data=None))
+            tensors[number] = self._known(tensor, index, number)
+        return tensors
+
+    def _known(self, tensor: Tensor, subgraph: int, number: int) -> Tensor:
+        """The tensor, within the limits, or the variable that it already is."""
+        if not tensor.is_constant:
+            check_tensor(tensor, self.limits)
+        if not tensor.is_variable:
+            return tensor
+        return self.state.adopt(f"subgraph {subgraph}, tensor {number}", tensor)
+
+    def _tensors(self, index: int) -> list[Tensor]:
         """New tensors for a subgraph, except constants and variables, which all calls share."""
         subgraph = self.model.subgraphs[index]
         self._tensor_count += len(subgraph.tensors) + 1
@@ -64,11 +82,7 @@ class Instantiator:
             inputs = set(subgraph.inputs)
             for number, info in enumerate(subgraph.tensors):
                 if (info.is_variable or info.data is not None) and number not in inputs:
-                    shared[number] = tensor = make_tensor(info)
-                    if tensor.is_variable:
-                        check_tensor(tensor, self.limits)
-                        name = f"subgraph {index}, tensor {number}"
-                        shared[number] = self.state.adopt(name, tensor)
+                    shared[number] = self._known(make_tensor(info), index, number)
         return [
             self._shared[index].get(number)
             or Tensor(info.dtype, info.shape, info.quantization, name=info.name)
@@ -76,7 +90,7 @@ class Instantiator:
         ]
 
     def call(self, subgraph: int, arguments: Sequence[Tensor]) -> Call:
-        record, tensors = self.model.subgraphs[subgraph], self.tensors(subgraph)
+        record, tensors = self.model.subgraphs[subgraph], self._tensors(subgraph)
         if len(arguments) != len(record.inputs) or len(set(record.inputs)) != len(arguments):
             raise ConfigureError(
                 f"subgraph {subgraph} takes {len(set(record.inputs))} inputs, not {len(arguments)}"

@@ -187,10 +187,13 @@ class LiteRTMethods:
         session = self._loaded.sessions.get(subgraph)
         if session is None:
             if info.data is None:
-                raise InputError(f"tensor {info.name!r} has no values: {_NOT_READY}")
+                reason = "only a signature that has run has any" if subgraph else _NOT_READY
+                raise InputError(f"tensor {info.name!r} has no values: {reason}")
             return Tensor.constant(info.data, name=info.name)
         tensor = session.graph.tensors[index]
         if not (tensor.is_constant or tensor.is_variable or tensor in session.readable):
+            if self._loaded.settings.preserves:
+                raise InputError(f"tensor {info.name!r} has no values: no operator writes it")
             raise InputError(
                 f"the memory of tensor {index} ({info.name!r}) is reused during an inference; "
                 "to keep it, pass experimental_preserve_all_tensors=True"

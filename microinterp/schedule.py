@@ -28,7 +28,7 @@ def schedule(
     A body may run again, so what it takes from before lives until the closing step.
     """
     steps: list[tuple[Loop, Step]] = []
-    born = dict.fromkeys(inputs, -1)
+    born = {tensor: -1 for tensor in inputs if not tensor.is_variable}
     opened: dict[Loop, int] = {}
     for loop, is_closing in _unfolded(loops):
         if is_closing:

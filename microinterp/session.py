@@ -54,7 +54,7 @@ class Session:
         """The tensors, besides constants and variables, that keep their values after a run."""
         kept = [tensor for tensor in kept if not (tensor.is_dynamic or tensor.is_variable)]
         steps = [step for _, step in schedule(loops, graph.inputs)]
-        lifetimes = find_lifetimes(steps, graph.inputs, kept)
+        lifetimes = find_lifetimes(steps, (t for t in graph.inputs if not t.is_variable), kept)
         variables = graph.state.variables.values()
         homeless = [v for v in variables if v.block is None and not v.is_dynamic]
         memory.arrange(lifetimes, homeless, settings.limits)

@@ -106,6 +106,14 @@ def test_the_arena_keeps_to_its_limit():
         model.allocate_tensors()
 
 
+def test_an_input_may_be_a_variable(engine):
+    content = model_of(lambda graph, x: apply(graph, "NEG", x), tensor("f4", [4], is_variable=True))
+    model = Interpreter(model_content=content, engine=engine)
+    assert_same(model.run(X) + list(model.get_state().values()), [-X, X])
+    model.resize_tensor_input(0, [2])
+    assert_same(model.run(X[:2]), [-X[:2]])
+
+
 def positions_negated(graph, x):
     """Static, then dynamic from the WHERE on."""
     positive = apply(graph, "GREATER", apply(graph, "NEG", x), constant(0.0), dtype=bool)
