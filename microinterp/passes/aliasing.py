@@ -1,7 +1,6 @@
 """Does away with copies: readers go to a copy's source, and writers to its target."""
 
 from collections.abc import Callable, Iterable
-from typing import Self
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.layout import may_overlap, same_elements
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View, collapse
-from microinterp.passes.dataflow import Access, Dataflow, is_fixed
+from microinterp.passes.dataflow import MOST_EXAMINED, Access, Dataflow, is_fixed
 from microinterp.passes.footprint import Footprint
 from microinterp.passes.relocation import Relocation
 from microinterp.schema import Array
@@ -22,33 +21,40 @@ GOOD_RUN = 16
 def elide_copies(flow: Dataflow) -> Dataflow:
     """The same work without the copies that can go at no cost to the peak of live bytes.
 
-    Removing one copy may raise the peak until the next goes too. So the first attempt holds back
-    nowhere, the second where the first came out too high, and the last everywhere.
+    Most go at once. But removing one may raise the peak until the next goes too, so the rest are
+    tried with no limit, then with one where that came out too high, and last with one everywhere.
     """
-    ceilings = Footprint(flow).ceilings()
+    cautious = _Elision(flow)
+    ceilings = cautious.limits
+    cautious.forwards()
     limits = np.full_like(ceilings, np.inf)
     for _ in range(2):
-        attempt = _Elision(flow.copy(), limits).run()
-        too_high = attempt.footprint.positions_above(ceilings)
+        trial = _Elision(flow.copy(), limits)
+        trial.forwards()
+        trial.backwards()
+        too_high = trial.footprint.positions_above(ceilings)
         if not too_high:
-            return attempt.flow
+            return trial.flow
         limits[too_high] = ceilings[too_high]
-    return _Elision(flow, ceilings).run().flow
+    cautious.forwards()
+    cautious.backwards()
+    return flow
 
 
 class _Elision:
-    def __init__(self, flow: Dataflow, limits: Array) -> None:
-        self.flow, self.footprint, self.limits = flow, Footprint(flow), limits
+    """Sweeps that resolve a chain of copies from its lasting end, so that a view moves once."""
 
-    def run(self) -> Self:
-        """Chains are resolved from their lasting end, so that views seldom move twice."""
-        copies = {at: loop for at, loop in self.flow.loops.items() if isinstance(loop, Copy)}
-        # Reshapes of a concatenation go first, which shows who reads each of its pieces.
-        for position in sorted(copies, key=lambda at: not copies[at].target.is_whole):
+    def __init__(self, flow: Dataflow, limits: Array | None = None) -> None:
+        self.flow, self.footprint = flow, Footprint(flow)
+        self.limits = self.footprint.ceilings() if limits is None else limits
+
+    def forwards(self) -> None:
+        for position in list(self.flow.loops):
             self.attempt(self.read_from_source, position)
-        for position in reversed(copies):
+
+    def backwards(self) -> None:
+        for position in reversed(list(self.flow.loops)):
             self.attempt(self.write_to_target, position)
-        return self
 
     def attempt(self, rewrite: Callable[[int, View, View], None], position: int) -> None:
         loop = self.flow.loops.get(position)
@@ -83,7 +89,7 @@ class _Elision:
         if flow.escapes(guest) or guest is target.tensor:
             return
         relocation, writes = Relocation.between(source, target), flow.writes(guest)
-        if not (relocation and writes):
+        if not (relocation and writes) or len(writes) + len(flow.reads(guest)) > MOST_EXAMINED:
             return
         life = flow.lifetime(guest)
         is_free = (
