@@ -126,7 +126,7 @@ class Elu(UnaryKernel):
     def formula(self, x: Operand) -> Operand:
         return select(x < 0, decay_minus_one(x), x)
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         return np.where(x < 0, libm("expm1f", x), x)
 
     def quantized(self) -> Formula:
@@ -148,7 +148,7 @@ class Gelu(UnaryKernel):
             return x * logistic(2 * self._cubic(x))
         return 0.5 * x * erfc(x * -math.sqrt(0.5))
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         if self.approximate:
             return 0.5 * x * (1 + libm("tanhf", self._cubic(x)))
         return 0.5 * x * libm("erfcf", x * -math.sqrt(0.5))
@@ -233,7 +233,7 @@ class Logistic(Sigmoid):
     byte_bits, exact_shifts = 8, (0,)
     formula, of_int16, of_fixed_point = staticmethod(logistic), table_logistic, fixed_logistic
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         return 1 / (1 + libm("expf", -x))
 
 
@@ -244,5 +244,5 @@ class Tanh(Sigmoid):
     byte_bits, exact_shifts = 7, (0, 1)
     formula, of_int16, of_fixed_point = np.tanh, table_tanh, fixed_tanh
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         return libm("tanhf", x)

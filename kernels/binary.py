@@ -213,7 +213,7 @@ class FloorDiv(Integral):
 
     def formula(self, a: Operand, b: Operand) -> Operand:
         if a.dtype.kind == "f":
-            return np.floor(a.astype(np.float64) / _nonzero(b))
+            return np.floor(a.astype(np.float64) / _nonzero(b)).astype(a.dtype)
         return a // _nonzero(b)
 
 

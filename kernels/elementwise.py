@@ -38,11 +38,6 @@ def broadcast_shape(tensors: Sequence[Tensor]) -> Shape:
     return tuple(reversed(shape))
 
 
-def in_float32(formula: Formula) -> Formula:
-    """A formula for float16 operands, which rounds only its result to that type."""
-    return lambda *operands: formula(*(x.astype(np.float32) for x in operands))
-
-
 class ElementwiseKernel(Kernel):
     """One Map over inputs that broadcast. A subclass gives `formula`, and perhaps `quantized`."""
 
@@ -70,7 +65,13 @@ class ElementwiseKernel(Kernel):
                     checked_zero_point(tensor)
             types = [tensor.dtype for tensor in self.inputs]
             return tabulated(self.quantized(), types, self.shortcuts())
-        return in_float32(self.plain()) if first.dtype == np.float16 else self.plain()
+        return self.widening(self.plain())
+
+    def widening(self, formula: Formula) -> Formula:
+        """The formula, given float32 where the inputs are float16, so that it rounds only once."""
+        if self.inputs[0].dtype != np.float16:
+            return formula
+        return lambda *operands: formula(*(x.astype(np.float32) for x in operands))
 
     def plain(self) -> Formula:
         """The operator on floats and plain integers."""
@@ -99,10 +100,9 @@ class UnaryKernel(ElementwiseKernel):
     def input(self) -> Tensor:
         return self.inputs[0]
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         """The function as the peers compute it for their tables, on an array of float32."""
-        result: Array = self.formula(x)
-        return result
+        return self.formula(x)
 
     def from_samples(self) -> Formula:
         """The peers' tables: an entry for each byte, or straight lines across int16."""

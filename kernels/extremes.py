@@ -34,7 +34,7 @@ class Extreme(BinaryKernel):
                 output.dtype.kind == "f" or self.activation != "LOGISTIC",
                 f"LOGISTIC needs a float or quantised output, not {output}",
             )
-            return lambda a, b: activate(self.formula(a, b))
+            return self.widening(lambda a, b: activate(self.formula(a, b)))
         # Rescaling and activating keep the order of values, so they may come first.
         first, second = (self._to_output(tensor, activate) for tensor in self.inputs)
         return lambda a, b: self.formula(first(a), second(b))

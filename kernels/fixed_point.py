@@ -50,7 +50,7 @@ def round_away(x: Operand) -> Operand:
 
 def saturate(x: Operand, dtype: DTypeLike) -> Operand:
     """Integers, clamped to a narrower type and converted."""
-    limits = np.iinfo(np.dtype(dtype))
+    limits = np.iinfo(np.dtype(dtype).name)
     return clamp(x, limits.min, limits.max).astype(dtype)
 
 

@@ -1,6 +1,7 @@
 """Functions of int16 values, as straight lines between the entries of a table."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -27,7 +28,7 @@ def sampled(
 
     Each of 512 samples is moved by half of the error at the middle of its segment.
     """
-    real = np.dtype(precision).type
+    real: Any = np.dtype(precision).type
     (low, high), (bottom, top) = (
         real(scale) * (np.array([-32768, 32767], real) - real(zero_point))
         for scale, zero_point in (source, target)

@@ -34,7 +34,7 @@ def to_stored(steps: Operand, zero_point: Operand, dtype: DTypeLike) -> Operand:
 
     NaN gives the lowest value.
     """
-    real, limits = steps.dtype.type, np.iinfo(np.dtype(dtype))
+    real, limits = steps.dtype.type, np.iinfo(np.dtype(dtype).name)
     # Adding a full half would round the float just below 0.5 up to 1.
     nudged = steps + np.copysign(np.nextafter(real(0.5), real(0)), steps)
     zero = real(zero_point) if isinstance(zero_point, int) else zero_point.astype(real)

@@ -95,7 +95,7 @@ class Exp(UnaryKernel):
     formula = np.exp
     quantized = UnaryKernel.from_samples
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         return libm("expf", x)
 
 
@@ -106,7 +106,7 @@ class Log(UnaryKernel):
     formula = np.log
     quantized = UnaryKernel.from_samples
 
-    def sample(self, x: Array) -> Array:
+    def sample(self, x: Array) -> Operand:
         steps = np.iinfo(self.output.dtype).min - self.output.zero_point
         return np.where(x > 0, libm("logf", x), np.float32(steps) * np.float32(self.output.scale))
 

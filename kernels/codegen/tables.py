@@ -1,5 +1,6 @@
 """Table lookups, in registers where the processor can."""
 
+import operator
 from collections.abc import Callable
 from functools import partial, reduce
 
@@ -63,12 +64,13 @@ def _shuffle_bytes(table: Array, index: Value) -> Value:
     rows[:, 1:] ^= table.reshape(2, 8, 16)[:, :-1]
     entries, answers = code.constant(rows), []
     name = "llvm.x86.avx512.pshuf.b.512" if index.lanes == 64 else "llvm.x86.avx2.pshuf.b"
+    spread = [lane % 16 for lane in range(index.lanes)]
     for half, rest in enumerate([index, index ^ -128]):
         for row in range(8):
-            repeated = entries.load(128 * half + 16 * row, 16).shuffle(np.arange(index.lanes) % 16)
+            repeated = entries.load(128 * half + 16 * row, 16).shuffle(spread)
             answers.append(code.intrinsic(name, index, repeated, rest))
             rest = overloaded("ssub.sat", rest, 16)
-    found: Value = reduce(np.bitwise_xor, answers)
+    found: Value = reduce(operator.xor, answers)
     return found
 
 
@@ -85,9 +87,12 @@ def _extend_bytes(table: Array, index: Value) -> Value:
 def _gather(table: Array, index: Value) -> Value:
     code, lanes = index.code, index.lanes
     if lanes == 16:
-        name, every, width = "avx512.mask.gather.dpi.512", np.True_, np.int32(4)
+        name, width = "avx512.mask.gather.dpi.512", code.value(4, np.int32)
+        mask = code.value(True, bool, lanes)
     else:
-        name, every, width = "avx2.gather.d.d.256", np.int32(-1), np.int8(4)
-    zeros, mask = code.value(0, np.int32, lanes), code.value(every, None, lanes)
-    arguments = zeros, code.constant(table), index, mask, code.value(width)
-    return code.intrinsic(f"llvm.x86.{name}", zeros, *arguments)
+        name, width = "avx2.gather.d.d.256", code.value(4, np.int8)
+        mask = code.value(-1, np.int32, lanes)
+    zeros = code.value(0, np.int32, lanes)
+    return code.intrinsic(
+        f"llvm.x86.{name}", zeros, zeros, code.constant(table), index, mask, width
+    )

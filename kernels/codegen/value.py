@@ -5,12 +5,13 @@ NumPy hands its functions over to `Value`, so one formula serves arrays and comp
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import DTypeLike
 
+from microinterp.kernels.codegen.halves import narrowed, widened
 from microinterp.schema import Array, DType
 
 if TYPE_CHECKING:
@@ -90,6 +91,12 @@ class Value(NDArrayOperatorsMixin):
             return self if old.kind == "b" else self != 0
         if llvm_type(old) == llvm_type(new):
             return Value(self.code, self.name, new, self.lanes)
+        target = self.code.target
+        if np.float16 in (old, new) and not (target.has("f16c") or target.is_aarch64):
+            is_half = old == np.float16
+            return cast(
+                Value, widened(self).astype(new) if is_half else narrowed(self.astype("f4"))
+            )
         grows = new.itemsize >= old.itemsize
         if old.kind == new.kind == "f":
             step = "fpext" if grows else "fptrunc"

@@ -45,3 +45,14 @@ def test_logistic_and_erfc_keep_their_precision_in_the_tails(processor):
     result = run_map(processor, erfc, [x], "f4")
     np.testing.assert_allclose(result, expected, 0, 1e-6)
     np.testing.assert_allclose(result, expected, 2e-5, 1e-37)
+
+
+@every_compiler
+@np.errstate(all="ignore")
+def test_float16_converts_as_in_numpy(processor):
+    halves = np.arange(65536, dtype=np.uint16).view(np.float16)
+    singles = halves.astype(np.float32)
+    np.testing.assert_array_equal(run_map(processor, lambda x: x, [halves], "f4"), singles)
+    singles = np.concatenate([singles, (singles[1:] + singles[:-1]) / 2, samples()])
+    result = run_map(processor, lambda x: x, [singles], "f2")
+    np.testing.assert_array_equal(result, singles.astype(np.float16))
