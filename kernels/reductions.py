@@ -147,7 +147,7 @@ class ReduceProd(Reduction):
 
         def combine(term: Operand, total: Operand) -> Operand:
             product = saturate(scale_short(total * term, multiplier), np.int32)
-            return np.where(total == unstarted, term, product).astype(np.int64)
+            return np.where(total == unstarted, term, product.astype(np.int64))
 
         def finish(total: Operand) -> Operand:
             steps = np.where(total == unstarted, one, scale_short(total, multiplier))

@@ -122,8 +122,8 @@ class ResizeBilinear(Resize):
         if self.inputs[0].dtype.kind == "i":
             distance, steps = self.spans(old, new)
             step = ((distance << FRACTION_BITS) + steps // 2) // steps
-            places = np.arange(new) * step + self.half_pixel_centers * (step // 2)
-            places = places / (1 << FRACTION_BITS)
+            fixed = np.arange(new) * step + self.half_pixel_centers * (step // 2)
+            places = fixed / (1 << FRACTION_BITS)
         else:
             places = self.coordinates(old, new)
         places = places - self.half_pixel_centers / 2

@@ -213,10 +213,10 @@ class _Int16Softmax(RowRule):
     finishes_terms = True
 
     def __init__(self, source: Tensor, beta: float, match: Match) -> None:
-        step = source.scale * np.float32(beta).astype(
-            np.float64 if match == "micro" else np.float32
-        )
-        self.multiplier = Multiplier.of(float(step) / (10 / 65535))
+        step = source.scale * float(np.float32(beta))
+        if match == "litert":
+            step = float(np.float32(step))
+        self.multiplier = Multiplier.of(step / (10 / 65535))
         self.total, self.match = integer_sum(source, 15), match
 
     def gap(self, x: Operand, peak: Operand) -> Operand:

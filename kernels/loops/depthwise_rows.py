@@ -45,7 +45,7 @@ class Rows:
     def _input_row(self, index: Operand) -> Pointer:
         code, x, rows = self.code, self.loop.x, self.loop.rows
         row = self.row * rows.stride - rows.before + index * rows.dilation
-        start = code.pointer(x) + (self.batch * x.strides[0] + row * x.strides[1])
+        start: Pointer = code.pointer(x) + (self.batch * x.strides[0] + row * x.strides[1])
         if not rows.is_padded:
             return start
         chosen = code.variable(self._padding)
@@ -82,7 +82,8 @@ class InterleavedRows(Rows):
                 )
 
     def layer(self, index: Operand) -> Pointer:
-        return self._layers + index * self._pitch * self.block.group
+        start: Pointer = self._layers + index * self._pitch * self.block.group
+        return start
 
     def load(self, layer: Pointer, start: Operand, lanes: int, count: int) -> Value:
         return layer.load(start * self.block.group, lanes * self.block.group)

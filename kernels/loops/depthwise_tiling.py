@@ -99,6 +99,8 @@ class Planner:
     def __init__(self, loop: Weighted, target: Target, group: int, splits: int) -> None:
         self.loop, self.target, self.group, self.splits = loop, target, group, splits
         self.registers = target.vector_registers * 4 // loop.sum_type.itemsize
+        self.constants = 2 if loop.is_float else target.vector_registers // 8
+        """The registers to leave, for each vector of a chunk, to the bias and the output stage."""
 
     def best(self, width: int) -> Tiling:
         """The tiling for `width` columns of whole windows."""
@@ -123,7 +125,7 @@ class Planner:
         slabs = [channels, *(size for size in SLABS if size < channels and not loop.is_float)]
         for slab, vectors, units in product(slabs, (1, 2, 3, 4), (1, 2, 3, 4)):
             sums, room = block.height * vectors * units, vectors * lanes
-            spare = self.registers - sums - 2 * vectors - 2
+            spare = self.registers - sums - self.constants * vectors - 2
             can_hold = loop.columns.taps * self._weights(block) * vectors <= spare
             holds = (False, True) if can_hold and not block.is_tall else (False,)
             counts = self._pixel_counts(room, width // units) if slab == channels else [1]

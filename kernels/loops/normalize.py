@@ -66,7 +66,7 @@ class Normalize(Loop):
         if rule.from_peak:
             x = rule.gap(x, self.peak.ufunc.reduce(x, -1, keepdims=keep))
         terms = rule.term(x)
-        total = np.add.reduce(rule.total.term(terms), -1, rule.total.dtype, keepdims=keep)
+        total = rule.total.ufunc.reduce(rule.total.term(terms), -1, rule.total.dtype, keepdims=keep)
         output[...] = rule.finish(terms if rule.finishes_terms else x, *rule.factors(total))
 
     def emit(self, code: Function) -> None:

@@ -81,7 +81,7 @@ class Reduce(Loop):
             total = totals(first, run, tiles.size, kept.strides[-1])
             code.pointer(output).store(offset(place, written.strides), self.finish(total))
 
-    def _columns(self, first: Pointer, run: View, count: int, _stride: int) -> Operand:
+    def _columns(self, first: Pointer, run: View, count: int, stride: int) -> Operand:
         """The totals of neighbouring elements. Where they are few, a vector takes several steps."""
         target, steps = first.code.target, 1
         if target.vector_bytes and run.size and not self.reducer.is_ordered:

@@ -156,8 +156,8 @@ class Weighted(Loop):
             np.subtract(values, zero_point, dtype=self.exact_type) if not self.is_float else values
         )
 
-    def windows(self, x: Array) -> Array:
-        """The centred input as [batch, row, column, row tap, column tap, channel]."""
+    def padded(self, x: Array) -> Array:
+        """The centred input, with the padding that the windows reach."""
         rows, columns, image = self.rows, self.columns, self.centred(x, self.x_zero)
         if rows.is_padded or columns.is_padded:
             top, left = rows.before, columns.before
@@ -165,6 +165,11 @@ class Weighted(Loop):
             inside = padded[:, top : top + rows.size, left : left + columns.size]
             inside[...] = image[:, : inside.shape[1], : inside.shape[2]]
             image = padded
+        return image
+
+    def windows(self, x: Array) -> Array:
+        """The centred input as [batch, row, column, row tap, column tap, channel]."""
+        rows, columns, image = self.rows, self.columns, self.padded(x)
         batch, down, across, channel = image.strides
         steps = (down * rows.stride, across * columns.stride)
         taps = (down * rows.dilation, across * columns.dilation)
