@@ -31,6 +31,11 @@ def _x86(name: str, target: Target) -> str:
     return f"llvm.x86.{pattern.format(name)}"
 
 
+def _settled(x: Value) -> Value:
+    """Hide a sum's origin, or LLVM regroups a chain of them until the registers run out."""
+    return x.code.emit(f'call {x.type} asm "", "=v,0"({x}) nounwind memory(none)', x.dtype, x.lanes)
+
+
 def dot(sums: Value, x: Value, weights: Value) -> Operand:
     """Add to each lane of `sums` the products of its group of neighbouring lanes."""
     code, target, group = sums.code, sums.code.target, x.lanes // sums.lanes
@@ -46,7 +51,7 @@ def dot(sums: Value, x: Value, weights: Value) -> Operand:
         if quad_type(target):
             return code.intrinsic(f"llvm.x86.avx512.vpdpwssd.{bits}", sums, sums, x, weights)
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        return sums + code.intrinsic(f"llvm.x86.{name}", sums, x, weights)
+        return _settled(sums + code.intrinsic(f"llvm.x86.{name}", sums, x, weights))
     products = x.astype(np.int32) * weights.astype(np.int32)
     return sum((products[member::group].astype(sums.dtype) for member in range(group)), sums)
 

@@ -1,5 +1,6 @@
 """How a convolution is cut up for registers and caches."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -57,40 +58,52 @@ class Tiling(NamedTuple):
     def of(cls, loop: Weighted, form: Form, target: Target, most_rows: int = 16) -> "Tiling":
         batches, height, width, channels = loop.y.shape
         fold = min(_folds(loop, target), key=lambda fold: _pixel_cost(loop, form, target, fold))
-        across, needed = width / fold, parts(channels * fold, target.lanes)
-        # A temporary for the input, and another where multiplying and adding are two steps.
-        spare = 1 if loop.is_float or form.group == 4 else 2
-        registers = (
-            (target.vector_registers - spare - 2 * target.avx512) * 4 // loop.sum_type.itemsize
-        )
-        options = []
-        vector_bytes = _steps(loop, form, fold) * target.vector_bytes
-        for vectors in [needed] if fold > 1 else range(1, min(needed, IN_FLIGHT) + 1):
-            pixels = max(registers // vectors - 1, 1)
-            for columns in range(1, min(pixels, width // fold) + 1):
-                rows = balanced(height, min(pixels // columns, most_rows))
-                whole, rest = divmod(needed, vectors)
-                is_far = vectors * vector_bytes > NEAR_BYTES
-                step = whole * _step_cost(rows * columns, vectors, is_far)
-                step += _step_cost(rows * columns, rest, is_far) if rest else 0
-                tiles = parts(height, rows) * -(-across // columns)
-                options.append((tiles * step, rows, columns, vectors))
-        cost, rows, columns, vectors = min(options)
+        cost, vectors, rows, columns = min(_tiles(loop, form, target, fold, most_rows))
         cycles = batches * cost * (_steps(loop, form, fold) + STAGE_STEPS) / 2
         weight_bytes = loop.weights.size // loop.weights.shape[0] * form.weight_type.itemsize
         x_row = loop.columns.extent() * loop.x.shape[3] * loop.rows.stride * form.x_type.itemsize
         row_bytes = max(x_row + width * channels * loop.y.dtype.itemsize, 1)
+        is_heavy = weight_bytes > 2 * height * row_bytes or height < target.threads * rows
+        blocks = channels // (vectors * target.lanes)
+        shares_channels = batches == 1 and is_heavy and blocks >= target.threads > 1
+        teams = target.threads if batches < target.threads and not shares_channels else 1
         # Each band reads all the weights, and its neighbours' rows again.
         band_bytes = min(max(weight_bytes, BAND_BYTES[0]), BAND_BYTES[1])
-        bands = parts(height, max(band_bytes // row_bytes, 3 * (loop.rows.reach - 1), rows))
-        is_heavy = weight_bytes > 2 * height * row_bytes or height < target.threads * rows
-        shares_channels = batches == 1 and is_heavy and needed >= target.threads * vectors
-        if batches < target.threads and not shares_channels:
-            bands = parts(bands, target.threads) * target.threads
-        band = min(parts(parts(height, bands), rows) * rows, height)
-        return cls(
-            fold, rows, columns, vectors, band, cycles, shares_channels and target.threads > 1
-        )
+        wanted = max(band_bytes // row_bytes, 3 * (loop.rows.reach - 1), rows)
+        band = _band(height, rows, wanted, teams)
+        return cls(fold, rows, columns, vectors, band, cycles, shares_channels)
+
+
+def _tiles(
+    loop: Weighted, form: Form, target: Target, fold: int, most_rows: int
+) -> Iterator[tuple[float, int, int, int]]:
+    """Each tile that fits the registers: (its cost over an image, vectors, rows, columns)."""
+    _, height, width, channels = loop.y.shape
+    needed = parts(channels * fold, target.lanes)
+    # A temporary for the input, and another where multiplying and adding are two steps.
+    spare = (1 if loop.is_float or form.group == 4 else 2) + 2 * target.avx512
+    registers = (target.vector_registers - spare) * 4 // loop.sum_type.itemsize
+    for vectors in [needed] if fold > 1 else range(1, min(needed, IN_FLIGHT) + 1):
+        is_far = vectors * _steps(loop, form, fold) * target.vector_bytes > NEAR_BYTES
+        pixels, (whole, rest) = max(registers // vectors - 1, 1), divmod(needed, vectors)
+        for columns in range(1, min(pixels, width // fold) + 1):
+            for tallest in range(1, min(pixels // columns, most_rows, height) + 1):
+                rows = balanced(height, tallest)
+                step = whole * _step_cost(rows * columns, vectors, is_far)
+                step += _step_cost(rows * columns, rest, is_far) if rest else 0
+                tiles = parts(height, rows) * parts(width, columns * fold)
+                yield tiles * step, vectors, rows, columns
+
+
+def _band(height: int, rows: int, wanted: int, teams: int) -> int:
+    """The height near `wanted`, in whole tiles, with which the busiest team computes least."""
+    tiles = parts(min(wanted, parts(height, teams)), rows)
+    sizes = (min(count * rows, height) for count in range(parts(tiles, 2), 3 * tiles // 2 + 1))
+
+    def cost(band: int) -> float:
+        return parts(parts(height, band), teams) * (parts(band, rows) + 0.1)
+
+    return min(sizes, key=cost)
 
 
 def _step_cost(pixels: int, vectors: int, is_far: bool) -> float:

@@ -106,7 +106,9 @@ class VectorProduct:
     def _panels(self) -> Array:
         loop, form, weights = self.loop, self.form, self.loop.weights.array()[0]
         # Weights that serve few pixels stay bytes, since fetching them is then the whole cost.
-        is_lean = len(self.tile.pixels) <= 2 and weights.dtype == np.int8 and not loop.weight_zero
+        is_lean = (
+            loop.y.size <= 2 * len(weights) and weights.dtype == np.int8 and not loop.weight_zero
+        )
         if not (loop.is_float or is_lean):
             weights = (weights.astype(np.int32) + form.weight_shift).astype(form.weight_type)
         return self.tile.packed(weights)
