@@ -3,6 +3,7 @@
 docs/numerics.md derives them and says which operator uses which.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +23,11 @@ class Multiplier(NamedTuple):
     @classmethod
     def of(cls, real: ArrayLike) -> "Multiplier":
         """The nearest multiplier. One factor gives Python integers, and many give int64 arrays."""
+        if isinstance(real, float) and 2.0**-32 <= real < 2.0**30:
+            # The usual case, without NumPy's cost for each call: a model may have thousands.
+            part, power = math.frexp(real)
+            whole = int(part * 2**31 + 0.5)
+            return cls(whole >> (whole >> 31), power + (whole >> 31))
         factors = np.asarray(real, np.float64)
         if not np.all(np.abs(factors) < 2.0**30):
             raise ConfigureError(
@@ -76,7 +82,10 @@ def scale_double(x: Operand, multiplier: Multiplier) -> Operand:
         x = saturate(x.astype(np.int64) << left, np.int32)
     right = left - exponent
     high = fraction_product(x.astype(np.int32, copy=False), mantissa)
-    return shift_away(high, right if isinstance(right, int) else right.astype(np.int32))
+    if isinstance(right, int) and right:
+        # Shorter than `shift_away`, and safe since `high` is neither the lowest nor the highest.
+        return (((high + (high >> 31)) >> (right - 1)) + 1) >> 1
+    return high if isinstance(right, int) else shift_away(high, right.astype(np.int32))
 
 
 def scale_steps(x: Operand, multiplier: Multiplier) -> Operand:

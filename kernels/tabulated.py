@@ -8,11 +8,14 @@ import numpy as np
 
 from microinterp.kernels.codegen import Operand, Value, lookup
 from microinterp.kernels.fixed_point import clamp
-from microinterp.kernels.loops.elementwise import Formula
+from microinterp.kernels.loops.elementwise import Formula, Trial
 from microinterp.schema import Array, DType, ExecutionError
 
 Shortcuts: TypeAlias = Callable[[Array], Iterable[Formula]]
 """Given the table of a formula's results, proposes cheaper formulas that may give the same."""
+
+SHORTCUT_INSTRUCTIONS = 13
+"""About how long such a formula is."""
 
 
 def is_byte(dtype: DType) -> bool:
@@ -39,7 +42,11 @@ class Tabulated:
         self._work = 0
 
     def __call__(self, *operands: Operand) -> Operand:
-        if any(isinstance(operand, Value) for operand in operands):
+        if values := [operand for operand in operands if isinstance(operand, Value)]:
+            if self.shortcuts and isinstance(trial := values[0].code, Trial):
+                # Passes measure formulas at every start, which must not pay for a proof.
+                trial.unwritten += SHORTCUT_INSTRUCTIONS
+                return values[0]
             return self._compiled(*operands)
         # A table pays once the formula has cost as much. A call costs about 1,000 elements.
         self._work += 1000 + max(operand.size for operand in operands)
@@ -66,14 +73,13 @@ class Tabulated:
 
     @cached_property
     def _compiled(self) -> Formula:
-        table = self.table
+        table = self.table if self._size == 256 or self.shortcuts else None
         if table is None or not is_byte(table.dtype):
             return self.formula
-        if self._size == 256:
-            proposals: Iterable[Formula] = _shifts(self.dtypes[0], table)
-            otherwise: Formula = partial(_look_up, table)
+        if self.shortcuts:
+            proposals, otherwise = self.shortcuts(table), self.formula
         else:
-            proposals, otherwise = self.shortcuts(table) if self.shortcuts else (), self.formula
+            proposals, otherwise = _shifts(self.dtypes[0], table), partial(_look_up, table)
         equal = (form for form in proposals if np.array_equal(form(*self._grid()), table))
         return next(equal, otherwise)
 

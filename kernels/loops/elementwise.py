@@ -17,6 +17,13 @@ Formula: TypeAlias = Callable[..., Operand]
 """Takes an operand for each input and returns the output's, or a tuple for several outputs."""
 
 
+class Trial(Function):
+    """Code that is written only to measure a formula."""
+
+    unwritten = 0
+    """The instructions of steps that gave an estimate of themselves, and wrote nothing."""
+
+
 class Map(Loop):
     """outputs = formula(*inputs). Inputs broadcast to the shape that the outputs share.
 
@@ -96,9 +103,9 @@ class Map(Loop):
 
     def trial(self, target: Target) -> tuple[int, bool]:
         """How many instructions the formula takes for one element, and whether it can fail."""
-        code = Function(target)
+        code = Trial(target)
         self.results(*(code.pointer(view)[0] for view in self.inputs))
-        return code.body().count("\n"), bool(code.failures)
+        return code.body().count("\n") + code.unwritten, bool(code.failures)
 
 
 def nest(
