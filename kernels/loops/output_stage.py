@@ -39,7 +39,7 @@ class Stage:
         """The outputs, from sums that include the bias."""
         return bounded(sums, self.low, self.high)
 
-    def narrowed(self, channels: slice) -> "Stage":
+    def narrowed(self, channels: slice | Array) -> "Stage":
         """The stage for some of the channels."""
         return Stage(None if self.bias is None else self.bias[channels], self.low, self.high)
 
@@ -89,7 +89,7 @@ class Rescale(Stage):
     def formula(self, sums: Operand, *tables: Operand) -> Operand:
         return (self.scaled(sums, *tables) + self.zero_point).astype(self.dtype)
 
-    def narrowed(self, channels: slice) -> "Rescale":
+    def narrowed(self, channels: slice | Array) -> "Rescale":
         factors = self.factors[channels] if len(self.factors) > 1 else self.factors
         bias, bounds = super().narrowed(channels).bias, (int(self.low), int(self.high))
         return Rescale(bias, factors, self.rounding, self.zero_point, bounds, self.dtype)

@@ -19,7 +19,7 @@ from microinterp.schema import Array
 
 BatchRunner: TypeAlias = Callable[[Sequence[Array], Sequence[Array], int], None]
 
-WORTH_RELEASING_GIL = 1 << 16
+WORTH_RELEASING_GIL = 1 << 20
 """Less work than this is done before another thread could have used the lock."""
 
 WORTH_A_WORKER = 1 << 24

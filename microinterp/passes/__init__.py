@@ -6,6 +6,7 @@ from microinterp.kernels.loops.loop import Loop
 from microinterp.memory import Tensor
 from microinterp.passes.aliasing import elide_copies
 from microinterp.passes.bodies import rewrite_bodies
+from microinterp.passes.constant_channels import drop_constant_channels
 from microinterp.passes.dataflow import Dataflow
 from microinterp.passes.dead import remove_dead
 from microinterp.passes.fuse_maps import fuse_maps
@@ -19,6 +20,7 @@ def optimize(loops: Sequence[Loop], kept: Collection[Tensor]) -> list[Loop]:
     remove_dead(flow)
     flow = elide_copies(flow)
     remove_dead(flow)
+    drop_constant_channels(flow)
     fuse_maps(flow)
     absorb_maps(flow)
     return flow.result()
