@@ -73,9 +73,11 @@ class Tensor:
         """The values, as an array over the tensor's own memory."""
         if self.block is None:
             raise ExecutionError(f"tensor {self.name!r} has no memory; allocate it first")
-        if self.offset + self.nbytes > self.block.size:
-            raise ExecutionError(f"tensor {self.name!r} has outgrown its memory; allocate it again")
-        return np.ndarray(self.shape, self.dtype, self.block, self.offset)
+        try:
+            return np.ndarray(self.shape, self.dtype, self.block, self.offset)
+        except TypeError:
+            message = f"tensor {self.name!r} has outgrown its memory; allocate it again"
+            raise ExecutionError(message) from None
 
     @property
     def rank(self) -> int:

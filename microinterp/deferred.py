@@ -7,7 +7,7 @@ from microinterp.kernels.loops.control import Callback
 from microinterp.kernels.loops.loop import Loop, walk
 from microinterp.kernels.state import State, overwrite
 from microinterp.memory import Pool, Tensor
-from microinterp.schema import ConfigureError
+from microinterp.schema import Array, ConfigureError, Shape
 
 
 def touched(loops: Iterable[Loop]) -> dict[Tensor, None]:
@@ -51,25 +51,30 @@ class Deferred(Callback):
         super().__init__(self._execute, kernel.inputs, [t for t in kernel.inputs if t.is_variable])
         self.origin = kernel.origin
         self.kernel, self._state, self._pool = kernel, state, pool
-        self._dynamic = [tensor for tensor in kernel.inputs if tensor.is_dynamic]
         self._temporaries: list[Tensor] = []
-        self._steps: list[Callable[[], None]] = []
-        self._seen: object = None
+        self._steps: list[Callable[[], None]] | None = None
+        """None before the first run, and after one that could not be configured."""
+        self._layouts: list[tuple[Tensor, Shape, Array | None]] = []
+        self._values: list[tuple[Array, bytes]] = []
         kernel.at_run_time = True
 
-    def _situation(self) -> object:
-        # The bound steps keep their blocks alive, so no id can pass to another block.
-        shapes = [(tensor.shape, id(tensor.block)) for tensor in self._dynamic]
-        return shapes, [tensor.data.tobytes() for tensor in self.kernel.consulted]
+    def _has_changed(self) -> bool:
+        for tensor, shape, block in self._layouts:
+            if tensor.shape != shape or tensor.block is not block:
+                return True
+        for array, content in self._values:  # noqa: SIM110 (any() would double the cost)
+            if array.tobytes() != content:
+                return True
+        return False
 
     def _execute(self) -> None:
-        if self._situation() != self._seen:
-            self._reconfigure()
+        if self._steps is None or self._has_changed():
+            self._steps = None
+            self._steps = self._reconfigure()
         for step in self._steps:
             step()
 
-    def _reconfigure(self) -> None:
-        self._seen = None
+    def _reconfigure(self) -> list[Callable[[], None]]:
         self.kernel.consulted.clear()
         loops = configure(self.kernel, self._state)
         for tensor in self._temporaries:
@@ -83,5 +88,6 @@ class Deferred(Callback):
             if tensor.is_variable:
                 overwrite(tensor, self._state.initial(tensor))
                 self._state.unset.discard(tensor)
-        self._steps = [loop.bind() for loop in loops]
-        self._seen = self._situation()
+        self._layouts = [(t, t.shape, t.block) for t in self.kernel.inputs if t.is_dynamic]
+        self._values = [(t.data, t.data.tobytes()) for t in self.kernel.consulted]
+        return [loop.bind() for loop in loops]

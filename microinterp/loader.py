@@ -84,8 +84,8 @@ def find_unsupported(model: Model, kernels: Kernels = REGISTRY) -> list[Unsuppor
             if reason := _objection(subgraph, operator, kernels):
                 name = operator.name if operator.name.isprintable() else repr(operator.name)
                 found.setdefault((name, reason), []).append(place_of(index, number))
-            reached += sorted(set(_called(operator)) - seen)
-            seen.update(_called(operator))
+            reached += sorted(set(operator.subgraphs) - seen)
+            seen.update(operator.subgraphs)
         for number in subgraph.inputs:
             if reason := _TYPE_REMEDIES.get(subgraph.tensors[number].stored_type or ""):
                 found.setdefault(("an input", reason), []).append(f"tensor {number}")
@@ -103,7 +103,7 @@ def check_calls(model: Model, entry: int, limits: Limits) -> None:
     sizes: dict[int, int] = {}
     depths: dict[int, int] = {}
     path = [entry]
-    calls = [[n for op in graph.operators for n in _called(op)] for graph in model.subgraphs]
+    calls = [[n for op in graph.operators for n in op.subgraphs] for graph in model.subgraphs]
     unvisited = [iter(called) for called in calls]
     while path:
         index = path[-1]
@@ -121,12 +121,6 @@ def check_calls(model: Model, entry: int, limits: Limits) -> None:
         depth = len(path) + depths.get(index, -1)
         limits.check("subgraph_nesting", depth, "the nesting of subgraphs")
     limits.check("operators", sizes[entry], "the number of operators over all calls")
-
-
-def _called(operator: Operator) -> list[int]:
-    """The subgraphs that a builtin operator runs."""
-    options = {} if operator.custom_options else operator.options
-    return [index for option, index in options.items() if option.endswith("subgraph_index")]
 
 
 def _objection(subgraph: Subgraph, operator: Operator, kernels: Kernels) -> str | None:
