@@ -49,7 +49,7 @@ class LstmKernel(RecurrentKernel):
 
     def unroll(self, layer: Layer) -> Iterator[Loop]:
         x, y = self.inputs[0], self.output
-        expect_same_type(x, y)
+        expect_same_type(x, y, layer.output_state)
         for option in ("cell_clip", "proj_clip"):
             expect(getattr(self, option) >= 0, f"{option} is {getattr(self, option)}, below 0")
         y.shape = (*x.shape[:-1], layer.outputs)

@@ -10,6 +10,7 @@ from flatbuffers import flexbuffers
 
 from microinterp.schema import layout
 from microinterp.schema.errors import ModelError
+from microinterp.schema.records import names_subgraph
 from microinterp.schema.table import Table
 
 # The schema does not say which table serves an operator. Most bear its name; these do not.
@@ -72,10 +73,13 @@ def options_table(operator: str) -> OptionsTable | None:
 def read_builtin_options(name: str, operator: Table) -> dict[str, Any]:
     """Every field of the operator's table. As in LiteRT, another operator's table is ignored."""
     expected = options_table(name)
-    if expected is None or operator.scalar(f"{expected.union}_type") != expected.code:
+    if expected is None:
         return {}
-    table = operator.table(expected.union, expected.kind)
+    is_present = operator.scalar(f"{expected.union}_type") == expected.code
+    table = operator.table(expected.union, expected.kind) if is_present else None
     if table is None:
+        if any(map(names_subgraph, layout.fields(expected.kind))):
+            raise ModelError(f"{name} lacks the options that name its subgraphs")
         return {}
     return {key: _read_option(table, key, field) for key, field in expected.fields().items()}
 

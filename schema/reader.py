@@ -11,7 +11,15 @@ from microinterp.schema.errors import Error, ModelError, UnsupportedError
 from microinterp.schema.identify import check_identifier
 from microinterp.schema.limits import DEFAULT_LIMITS, Limits
 from microinterp.schema.options import decode_custom_options, read_builtin_options
-from microinterp.schema.records import ABSENT, Model, Operator, Signature, Subgraph, TensorInfo
+from microinterp.schema.records import (
+    ABSENT,
+    Model,
+    Operator,
+    Signature,
+    Subgraph,
+    TensorInfo,
+    names_subgraph,
+)
 from microinterp.schema.table import Source, Table
 from microinterp.schema.tensors import TensorReader
 
@@ -79,7 +87,7 @@ class _Reader:
         if name in layout.codes("BuiltinOperator"):
             custom, options = b"", read_builtin_options(name, table)
             for option, value in options.items():
-                if option.endswith("subgraph_index") and not 0 <= value < len(self.subgraphs):
+                if names_subgraph(option) and not 0 <= value < len(self.subgraphs):
                     raise ModelError(f"{option} is {value} but the file has {len(self.subgraphs)}")
         else:
             custom = _custom_options(table)

@@ -69,6 +69,16 @@ class Operator:
     custom_options: bytes = b""
     version: int = 1
 
+    @property
+    def subgraphs(self) -> list[int]:
+        """The indices of the subgraphs that a builtin operator runs."""
+        options = {} if self.custom_options else self.options
+        return [index for option, index in options.items() if names_subgraph(option)]
+
+
+def names_subgraph(option: str) -> bool:
+    return option.endswith("subgraph_index")
+
 
 @dataclass(frozen=True, eq=False)
 class Subgraph:

@@ -10,7 +10,7 @@ import numpy as np
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
-from microinterp.schema import ConfigureError, ExecutionError
+from microinterp.schema import ConfigureError, ExecutionError, LimitError
 
 
 class Loop:
@@ -106,6 +106,8 @@ class NumpyEngine:
                     step()
                 except ExecutionError as error:
                     raise located(error, origin) from None
+                except MemoryError as error:
+                    raise LimitError(f"{origin}: out of memory: {error}") from None
 
         return run
 

@@ -11,15 +11,11 @@ from microinterp.schema import ABSENT, Array, Model, Operator, Shape, Subgraph, 
 from microinterp.schema.metadata import attached_files, with_attached_files
 
 
-def has_subgraphs(operator: Operator) -> bool:
-    return any(option.endswith("subgraph_index") for option in operator.options)
-
-
 def varying_tensors(graph: Subgraph) -> set[int]:
     """The tensors whose values depend on inputs or state, unlike weights and shapes."""
     varying = {*graph.inputs, *(n for n, tensor in enumerate(graph.tensors) if tensor.is_variable)}
     for operator in graph.operators:
-        is_source = operator.name == "READ_VARIABLE" or has_subgraphs(operator)
+        is_source = operator.name == "READ_VARIABLE" or operator.subgraphs
         if is_source or (operator.name not in ("SHAPE", "RANK") and varying & {*operator.inputs}):
             varying.update(n for n in operator.outputs if not graph.tensors[n].stored_type)
     return varying
@@ -78,7 +74,7 @@ def single_operator(
         intermediates=renumbered(operator.intermediates),
     )
     main = Subgraph(tuple(tensors), (alone,), renumbered(fed), alone.outputs)
-    others = model.subgraphs[1:] if has_subgraphs(operator) else ()
+    others = model.subgraphs[1:] if operator.subgraphs else ()
     description = f"operator {number} ({operator.name}) of a larger model"
     return write_model(Model((main, *others), description=description)), [values[n] for n in fed]
 

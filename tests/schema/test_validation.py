@@ -96,6 +96,8 @@ def test_unsupported_form_is_named(path, value, message):
 def test_call_of_a_missing_subgraph():
     with pytest.raises(ModelError, match="init_subgraph_index is 1 but the file has 1"):
         read_model(one_operator("CALL_ONCE", [], [], init_subgraph_index=1))
+    with pytest.raises(ModelError, match="WHILE lacks the options that name its subgraphs"):
+        read_model(one_operator("WHILE", [], []))
 
 
 @pytest.mark.parametrize(
