@@ -2,10 +2,12 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import pairwise
 
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer
+from microinterp.kernels.codegen.scalars import copy_run
 from microinterp.kernels.loops.layout import in_order
 from microinterp.kernels.loops.tiles import SEGMENT_BYTES, Tile, vector_tile
 from microinterp.kernels.loops.view import View
@@ -72,6 +74,26 @@ def emit_move(
         tile.move(*places)
 
 
+def allow_overlap(code: Function, source: View, target: View, output: View) -> None:
+    """Let `output`, of which `emit_move` fills `target` first, lie over what has been read.
+
+    A core with no vectors moves run by run, in the target's order. If that is the source's order
+    too, it is enough that each run is written wholly below where it is read.
+    """
+    if code.target.vector_bytes or not target.size:
+        return
+    old, new = as_words(source, target, widest=1)
+    width, axes = old.dtype.itemsize, list(zip(old.shape, old.strides, new.strides, strict=True))
+    if all(
+        step >= extent * inner > 0
+        for (_, step, _), (extent, inner, _) in pairwise([*axes, (1, 1, 1)])
+    ):
+        run = old.shape[-1] if old.strides[-1] == new.strides[-1] == 1 else 1
+        gain = sum(max((extent - 1) * (written - read), 0) for extent, read, written in axes)
+        start = (target.offset - output.offset) * width + new.offset - old.offset
+        code.may_overlap(output, source, start + (gain + run) * width)
+
+
 def emit_shift(code: Function, source: View, target: View) -> None:
     """Move rows towards the start of their tensor. No element is written before it is read."""
     read, write = code.pointer(source), code.pointer(target)
@@ -79,8 +101,11 @@ def emit_shift(code: Function, source: View, target: View) -> None:
     read, write = _advanced(read, source), _advanced(write, target)
     run = source.shape[-1] if source.strides[-1] == 1 else 1
     extents = (*[1] * (len(source.shape) - 1), run)
-    lanes = max(code.target.vector_bytes // source.dtype.itemsize, 1)
+    lanes = code.target.vector_bytes // source.dtype.itemsize
     for row, new_row in _tiled(code, source, target, extents, read, write):
+        if not lanes:
+            copy_run(new_row, row, run)
+            continue
         for start, count in code.blocks(run, lanes):
             new_row.store(start, row.load(start, count))
 
