@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from microinterp.files.arrays import parse_npy
-from microinterp.schema import ABSENT, Array, Model, Operator, Shape, Subgraph, write_model
+from microinterp.schema import ABSENT, Array, Model, Shape, Subgraph, write_model
 from microinterp.schema.metadata import attached_files, with_attached_files
 
 
