@@ -75,6 +75,7 @@ class IntegerCell(Cell):
     def __init__(self, kernel: "LstmKernel", layer: Layer) -> None:
         super().__init__(kernel, layer)
         expect(layer.gates[0].recurrent.rank == 2, "diagonal weights need a float input")
+        expect_type(layer.cell_state, [_INT16])
         self.power = cell_power(layer.cell_state)
 
     def sum_scale(self, gate: Gate) -> float:
