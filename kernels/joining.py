@@ -44,7 +44,9 @@ class Concatenation(Movement):
                 expect(False, f"{first} and {part.tensor} may differ only along axis {axis}")
         sizes = [part.shape[axis] for part in parts]
         target = self.shaped((*outer, sum(sizes), *inner), like=first)
-        for part, piece in zip(parts, _pieces(target, axis, sizes), strict=True):
+        pairs = zip(parts, _pieces(target, axis, sizes), strict=True)
+        # The output can overlap only the part that is copied first, so that is the largest.
+        for part, piece in sorted(pairs, key=lambda pair: -pair[0].size):
             if part.dtype == np.uint8 and rescales(part.tensor, self.output):
                 yield self._rescale_bytes(part, piece)
             else:

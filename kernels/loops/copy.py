@@ -9,7 +9,7 @@ import numpy as np
 from microinterp.kernels.codegen import Function, Operand
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.layout import in_order, may_overlap
-from microinterp.kernels.loops.moves import emit_move, emit_shift
+from microinterp.kernels.loops.moves import allow_overlap, emit_move, emit_shift
 from microinterp.kernels.loops.view import View, dense_strides
 from microinterp.memory import Tensor
 from microinterp.schema import Array
@@ -53,6 +53,7 @@ class Copy(Map):
             super().emit(code)
         elif not may_overlap(source, target):
             emit_move(code, source, target, code.pointer(source), code.pointer(target), share=True)
+            allow_overlap(code, source, target, target)
         elif source.strides == target.strides and target.offset <= source.offset:
             emit_shift(code, source, target)
         else:

@@ -1,11 +1,11 @@
 """A copy with a border of one value around it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.loop import Loop
-from microinterp.kernels.loops.moves import emit_move
+from microinterp.kernels.loops.moves import allow_overlap, emit_move
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
 
@@ -28,17 +28,15 @@ class Pad(Loop):
         self.before = tuple(before)
         self.fill = None if isinstance(fill, Tensor) else fill
 
-    def copies(self) -> Iterator[Copy]:
-        """The same work as copies: the two borders of each axis, and then the inside."""
-        source, inside = self.inputs[0], self.outputs[0]
+    def copies(self) -> list[Copy]:
+        """The same work as copies: the inside, and then the two borders of each axis."""
+        source, inside, borders = self.inputs[0], self.outputs[0], []
         fill = self.inputs[1] if self.fill is None else View.constant(self.fill, source.dtype)
         for axis, (before, size) in enumerate(zip(self.before, source.shape, strict=True)):
             after = inside.shape[axis] - before - size
-            for border in inside.narrow(axis, 0, before), inside.narrow(axis, before + size, after):
-                if border.size:
-                    yield Copy(fill, border)
+            borders += [inside.narrow(axis, 0, before), inside.narrow(axis, before + size, after)]
             inside = inside.narrow(axis, before, size)
-        yield Copy(source, inside)
+        return [Copy(source, inside), *(Copy(fill, border) for border in borders if border.size)]
 
     def bind(self) -> Callable[[], None]:
         steps = [copy.bind() for copy in self.copies()]
@@ -50,6 +48,8 @@ class Pad(Loop):
         return run
 
     def emit(self, code: Function) -> None:
-        for copy in self.copies():
+        copies = self.copies()
+        allow_overlap(code, self.inputs[0], copies[0].target, self.outputs[0])
+        for copy in copies:
             source, target = copy.views
             emit_move(code, source, target, code.pointer(source), code.pointer(target))
