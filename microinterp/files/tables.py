@@ -11,6 +11,7 @@ from microinterp.files.text import lines_of
 from microinterp.schema import Array, InputError
 
 NUMBER = re.compile(r"[-+]?((\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?|nan|inf|infinity)", re.IGNORECASE)
+STARTS_WITH_NUMBER = re.compile(r"[^\w#]*(\d|nan\b|inf\b)", re.IGNORECASE)
 INTEGER = re.compile(r"[-+]?\d{1,18}")
 COMMENT = re.compile(r"#(\s|$)")
 """Unlike a spreadsheet's #N/A, which must not pass unnoticed."""
@@ -46,9 +47,9 @@ def read_table(content: bytes, delimiter: str | None = None) -> tuple[Array, lis
 
 
 def _delimiter_of(lines: list[str]) -> str:
-    """Judged on the last line with a digit, since a title may hold any punctuation."""
-    last = next((line for line in reversed(lines) if re.search(r"\d", line)), "")
-    return next((mark for mark in ";\t|," if mark in last), " ")
+    """Judged on lines that start with a number, since a title may hold any punctuation."""
+    data = "".join(filter(STARTS_WITH_NUMBER.match, lines))
+    return next((mark for mark in ";\t|," if mark in data), " ")
 
 
 def _rows(lines: list[str], delimiter: str) -> Iterator[Row]:
@@ -70,7 +71,7 @@ def _count_headings(rows: list[Row]) -> int:
     """Titles and headers start with a word and are mostly words."""
     for count, (_, cells) in enumerate(rows):
         filled = list(filter(None, cells))
-        words = [not re.match(r"[-+.,]?\d", cell) and not NUMBER.fullmatch(cell) for cell in filled]
+        words = [not (STARTS_WITH_NUMBER.match(cell) or NUMBER.fullmatch(cell)) for cell in filled]
         if not (words[0] and 2 * sum(words) >= len(words)):
             return count + _numbers_the_columns(rows[count:])
     raise InputError("the file holds no row of numbers")

@@ -1,0 +1,82 @@
+"""`microinterp inspect` and its page."""
+
+import pytest
+
+from microinterp.export import export
+from microinterp.inspection import inspect
+from support import ModelBuilder, corpus_model, one_operator, tensor
+from support.commands import HOSTILE_NAME, command, dense_model, saved
+
+
+@pytest.fixture
+def model(tmp_path):
+    return saved(tmp_path / "model.tflite", dense_model(name=HOSTILE_NAME))
+
+
+def test_it_counts_macs_and_weights_and_plans_as_export_does(model, tmp_path):
+    found = command("inspect", model, "--json").json
+    assert found["macs"] == found["weight_bytes"] == 3 * 64 * 64
+    assert found["inputs"][0]["tensor"]["scale"] == pytest.approx(0.02)
+    assert found["arena_bytes"] == export(model, tmp_path).arena_bytes
+    assert 64 <= found["arena"]["lower_bound"] <= found["arena_bytes"]
+    assert "FULLY_CONNECTED" in found["arena"]["peak_operator"]
+
+
+def test_the_status_says_whether_it_fits(model):
+    needed = inspect(model).arena_bytes
+    assert [command("inspect", model, "--ram", n).status for n in (needed, needed - 1)] == [0, 1]
+
+
+def test_shapes_are_worked_out_and_not_taken_from_the_file():
+    model = one_operator("ABS", [tensor("float32", [2, 3])], [tensor("float32", [1])])
+    assert inspect(model).outputs[0].tensor.shape == (2, 3)
+
+
+def test_unsupported_operators_are_listed_and_still_planned_for(tmp_path):
+    x, hidden, y = (tensor("float32", [size]) for size in (4, 1000, 1000))
+    builder = ModelBuilder()
+    graph = builder.subgraph([x], [y])
+    graph.add("FlexThing", [x], [hidden])
+    graph.add("ABS", [hidden], [y])
+    path = saved(tmp_path / "model.tflite", builder.build())
+    outcome = command("inspect", path)
+    assert outcome.status == 0
+    assert "Unsupported: FlexThing at operator 0" in outcome.out
+    assert inspect(path).arena_bytes >= 4016
+    assert command("inspect", path, "--ram", 1 << 20).status == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "inputs", "reason"),
+    [
+        ("WHERE", [tensor("bool", [4])], "shapes depend on data"),
+        ("ADD", [tensor("int64", [4]), tensor("int64", [3])], "broadcast"),
+    ],
+)
+def test_a_model_without_a_plan_is_described_with_the_reason(tmp_path, name, inputs, reason):
+    path = saved(tmp_path / "model.tflite", one_operator(name, inputs, [tensor("int64", [4])]))
+    outcome = command("inspect", path, "--html", tmp_path / "page.html")
+    assert outcome.status == 0
+    assert reason in outcome.out
+    assert reason in (tmp_path / "page.html").read_text()
+
+
+def test_the_page_draws_every_block_needs_nothing_else_and_keeps_names_as_text(model, tmp_path):
+    outcome = command("inspect", model, "--html", tmp_path / "page.html")
+    page = (tmp_path / "page.html").read_text()
+    tensors = [p for p in inspect(model).arena.placements if p.kind == "tensor"]
+    assert page.count('<rect class="tensor"') == len(tensors) == 4
+    assert not any(word in page for word in ("<script", "src=", "http:", "https:"))
+    assert "&lt;script&gt;" in page
+    assert "\x1b" not in outcome.out
+
+
+def test_a_long_table_has_every_operator(tmp_path):
+    path = saved(tmp_path / "model.tflite", dense_model("float32", layers=310, width=1))
+    assert command("inspect", path).out.count("FULLY_CONNECTED  [1,1]") == 310
+
+
+def test_it_shows_what_the_metadata_says():
+    found = inspect(corpus_model("yamnet_wav_int8"))
+    assert "16000 Hz" in found.inputs[0].usage
+    assert "labels in yamnet_label_list.txt" in found.outputs[0].usage

@@ -1,0 +1,97 @@
+"""Tables and label lists, as programs, spreadsheets and Windows save them."""
+
+import pytest
+
+from microinterp import InputError
+from microinterp.files.labels import read_labels
+from microinterp.files.tables import read_table
+
+TABLE = [[0.5, -1.25, 3], [1234.5, 0.001, -7]]
+LABELS = {0: "cat", 1: "tench, Tinca tinca", 2: "café"}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "0.5,-1.25,3\n1234.5,0.001,-7",
+        "\ufeff0.5,-1.25,3\r\n\r\n1234.5,1E-03,-7\r\n\r\n",
+        "0.5,-1.25,3\r1234.5,.001,\N{MINUS SIGN}7\r",
+        "0,5;-1,25;3\n1234,5;0,001;-7\n;;\n",
+        "0,5\t-1,25\t3\n1234,5\t0,001\t-7\n",
+        '"0,5","-1,25",3\n"1234,5","0,001",-7\n',
+        "sep=;\nExport, March 2024;;\n;;\nx;y;z\n0.5;-1.25;3\n1234.5;0.001;-7\n",
+        "x1,x2,x3\n0.5, -1.25, 3,\n1234.5, 0.001, -7,\n",
+        ",0.5,-1.25,3\n,1234.5,0.001,-7\n",
+        "0,1,2\n0.5,-1.25,3.0\n1234.5,0.001,-7.0\n",
+        "# from savetxt\n5.0e-01 -1.25e+00  3.0e+00\n1.2345e+03 1.0e-03 -7.0e+00\n",
+    ],
+)
+def test_every_spelling_of_a_table_gives_the_same_numbers(text):
+    assert read_table(text.encode())[0].tolist() == TABLE
+
+
+def test_integers_stay_exact_and_a_counting_row_among_them_is_data():
+    table, notes = read_table(b"0,1\n9007199254740993,-3\n")
+    assert (table.tolist(), notes) == ([[0, 1], [9007199254740993, -3]], [])
+
+
+def test_what_is_skipped_or_assumed_is_said():
+    assert read_table(b"a;b\n0,5;1\n")[1] == ["skipped 1 heading row", "commas are decimal marks"]
+
+
+def test_a_delimiter_settles_one_column_of_decimal_commas():
+    assert read_table(b"0,5\n2\n", ";")[0].tolist() == [[0.5], [2]]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"1,2,3\n4,x,6", "line 2, value 2: 'x' is not a plain number"),
+        (b"n/a,2,3\n4,5,6", "line 1, value 1: 'n/a'"),
+        (b"1,2,3\n#DIV/0!,5,6", "line 2, value 1: '#DIV/0!'"),
+        (b"1,2,3\n4,,6", "line 2, value 2: the cell is empty"),
+        (b"0,5\n2\n", "line 2 has 1 values but line 1 has 2; if commas are decimal marks"),
+        (b"1.234;0,5", "use one decimal mark"),
+        (b"1.234;5", "'1.234' may be a fraction or thousands"),
+        (b'"1,234",5', "'1,234' may be a fraction or thousands"),
+        (b"a,b\n", "no row of numbers"),
+        ("1,2".encode("utf-16"), "line 1 is not UTF-8"),
+    ],
+)
+def test_a_doubtful_table_is_refused_with_the_cause(content, message):
+    with pytest.raises(InputError, match=message):
+        read_table(content)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "cat\ntench, Tinca tinca\ncafé",
+        "\ufeffcat\r\n\r\ntench, Tinca tinca \r\ncafé\r\n\r\n",
+        'Label\ncat\n"tench, Tinca tinca"\ncafé\n',
+        "cat;;\ntench, Tinca tinca;;\ncafé;;\n;;\n",
+        "background\ncat\ntench, Tinca tinca\ncafé\n",
+        "0 cat\n1 tench, Tinca tinca\n2 café\n",
+        "My classes\n1: cat\n2: tench, Tinca tinca\n3: café\n",
+        "2;café\n0;cat\n1;tench, Tinca tinca\n",
+        'index,mid,display_name\n0,/m/1,cat\n1,/m/2,"tench, Tinca tinca"\n2,/m/3,café\n',
+        "Export\nname;id;seen\ncat;0;yes\ntench, Tinca tinca;1;no\ncafé;2;no\n",
+    ],
+)
+def test_every_spelling_of_a_label_list_gives_the_same_names(text):
+    assert read_labels(text.encode(), 3) == LABELS
+
+
+def test_a_blank_line_holds_a_place_where_the_count_needs_it():
+    assert read_labels(b"cat\n\ndog\n", 3) == {0: "cat", 2: "dog"}
+    assert read_labels(b"cat\n\ndog\n", 2) == {0: "cat", 1: "dog"}
+
+
+def test_labels_that_start_with_numbers_are_not_numbered_lines():
+    assert read_labels(b"0 degrees\n90 degrees\n", 2) == {0: "0 degrees", 1: "90 degrees"}
+    assert read_labels(b"0\n1\n2\n", 3) == {0: "0", 1: "1", 2: "2"}
+
+
+def test_a_list_of_the_wrong_length_is_refused_since_it_would_shift_the_names():
+    with pytest.raises(InputError, match="3 labels, from 'My pets' to 'dog', but the model has 2"):
+        read_labels(b"My pets\ncat\ndog\n", 2)
