@@ -115,6 +115,7 @@ class LoadedModel:
         settings, state = self.settings, self._state
         inputs = self.model.subgraphs[subgraph].inputs
         shapes = [self.input_shape(subgraph, index) for index in inputs]
+        placed = [v for v in state.variables.values() if v.block is not None and not v.is_dynamic]
         try:
             graph = build_graph(
                 self.model,
@@ -126,10 +127,7 @@ class LoadedModel:
                 state=state,
             )
         finally:
-            # This entry point may have shown that a variable of another changes its shape.
-            for other, session in list(self.sessions.items()):
-                if any(variable.is_dynamic for variable in session.graph.variables):
-                    self._close(other)
+            self._unplace([v for v in placed if v.is_dynamic or v not in state])
         session = Session(graph, settings, self._memory)
         try:
             self._initialize(list(state.unset))
@@ -138,6 +136,17 @@ class LoadedModel:
             session.close()
             raise
         return session
+
+    def _unplace(self, variables: list[Tensor]) -> None:
+        """Take memory back from variables that a new graph has replaced or found dynamic."""
+        for subgraph, session in list(self.sessions.items()):
+            if not set(variables).isdisjoint(session.graph.variables):
+                self._close(subgraph)
+        for variable in variables:
+            values = variable.data.copy()
+            self._memory.release(variable)
+            if variable.is_dynamic:
+                overwrite(variable, values)
 
     def _close(self, subgraph: int) -> None:
         self.sessions.pop(subgraph).close()

@@ -6,6 +6,7 @@ import pytest
 from microinterp import ConfigureError, Interpreter
 from microinterp.graph import build_graph
 from microinterp.kernels.loops.copy import Copy
+from microinterp.memory import CheckingManager
 from microinterp.schema import read_model
 from support import (
     ModelBuilder,
@@ -84,6 +85,18 @@ def test_a_variable_may_grow(engine):
     assert interpreter.run(-X)[0].tolist() == [0.5, -1, -2]
     interpreter.set_state(state)
     assert interpreter.run(-X)[0].tolist() == [0.5, 1, 2, -1, -2]
+
+
+def test_one_signature_may_reshape_the_variable_of_another(engine):
+    builder = ModelBuilder()
+    read, write = builder.subgraph(), builder.subgraph([tensor(np.float32, [2])])
+    read.outputs = [apply(read, "READ_VARIABLE", handle(read), dtype=np.float32, shape=[2])]
+    write.add("ASSIGN_VARIABLE", [handle(write), *write.inputs], [])
+    builder.signature("write", write, {"x": write.inputs[0]}, {})
+    model = Interpreter(model_content=builder.build(), engine=engine, memory=CheckingManager())
+    for values in (X, np.float32([3, 4, 5]), X):
+        model.get_signature_runner()(x=values)
+        assert_same(model.run(), [values])
 
 
 def test_a_loop_body_shares_its_variable_across_iterations(engine):

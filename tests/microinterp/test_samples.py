@@ -13,6 +13,7 @@ from support import (
     assert_same,
     corpus_model,
     corpus_sample,
+    random_feed,
     run_litert,
     run_micro,
     run_microinterp,
@@ -80,6 +81,27 @@ def test_digits(name, engine):
         assert model.predict(picture(path, shape) / 255)[0].argmax() == expected["argmax"], (
             path.name
         )
+
+
+@pytest.mark.parametrize(
+    "name", ["mww_okay_nabu_v2", "mnist_lstm_int8", "keyword_scrambled", "audio_preproc_int8"]
+)
+def test_each_kind_of_state_is_reset_and_restored(name, engine):
+    model, _ = load(name, engine)
+    feeds = [random_feed(corpus_model(name).read_bytes(), seed) for seed in range(4)]
+
+    def states_and_outputs():
+        return [
+            array for feed in feeds for array in (*model.run(*feed), *model.get_state().values())
+        ]
+
+    fresh, state, continued = states_and_outputs(), model.get_state(), states_and_outputs()
+    assert not all(map(np.array_equal, fresh, continued))
+    model.reset_all_variables()
+    assert_same(states_and_outputs(), fresh, tolerance=0)
+    model.run(*feeds[0])
+    model.set_state(state)
+    assert_same(states_and_outputs(), continued, tolerance=0)
 
 
 def test_the_parrot(engine):
