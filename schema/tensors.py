@@ -40,8 +40,8 @@ class TensorReader:
         dtype, stored_type = _element_type(table.scalar("type"))
         shape = self._shape(table, dtype)
         signature = table.numbers("shape_signature")
-        if signature and (len(signature) != len(shape) or min(signature) < -1):
-            raise ModelError(f"shape signature {list(signature)} does not fit shape {list(shape)}")
+        # LiteRT runs a model whose signature is stale, so one that does not fit is only dropped.
+        has_signature = signature and len(signature) == len(shape) and min(signature) >= -1
         return TensorInfo(
             table.string("name"),
             dtype,
@@ -49,7 +49,7 @@ class TensorReader:
             _quantization(table, dtype, shape),
             self._data(table, dtype, shape, stored_type),
             table.scalar("is_variable"),
-            signature or None,
+            signature if has_signature else None,
             stored_type,
         )
 

@@ -53,7 +53,6 @@ def changed(path, value):
         ("graph.outputs", [-1], "its outputs hold tensor -1"),
         ("x.type", 99, "subgraph 0: tensor 0: type code 99 is unknown"),
         ("x.shape", [2, -3], r"shape \[2, -3\] has a negative size"),
-        ("x.shapeSignature", [-1], r"signature \[-1\] does not fit shape \[2, 3\]"),
         ("x.quantization.scale", [math.nan], "scale nan must be finite"),
         ("x.quantization.scale", [-1], "scale -1.0 must be finite and not negative"),
         ("x.quantization.scale", [1, 1, 1], r"3 scales do not fit axis 0 of shape \[2, 3\]"),
@@ -91,6 +90,13 @@ def test_bad_field_is_named(path, value, message):
 def test_unsupported_form_is_named(path, value, message):
     with pytest.raises(UnsupportedError, match=message):
         read_model(changed(path, value))
+
+
+def test_shape_signature_of_another_rank_is_dropped():
+    assert (
+        read_model(changed("x.shapeSignature", [-1])).subgraphs[0].tensors[0].shape_signature
+        is None
+    )
 
 
 def test_call_of_a_missing_subgraph():
