@@ -190,14 +190,16 @@ class _StandIn(Kernel):
 def _summary(index: int, info: TensorInfo, graph: Graph | None) -> TensorSummary:
     configured = graph and graph.tensors[index]
     shape = info.shape if not configured else None if configured.is_dynamic else configured.shape
-    scales = info.quantization.scales if info.quantization and info.dtype.kind in "iu" else ()
+    scales = (
+        info.quantization.scales.tolist() if info.quantization and info.dtype.kind in "iu" else []
+    )
     is_whole = len(scales) == 1
     return TensorSummary(
         index,
         info.name,
         (info.stored_type or info.dtype.name).lower(),
         shape,
-        float(scales[0]) if is_whole else None,
+        scales[0] if is_whole else None,
         int(info.quantization.zero_points[0]) if info.quantization and is_whole else None,
         len(scales) > 1,
         info.data is not None,

@@ -27,8 +27,7 @@ def assert_matches(
     faults = [layer for layer in result.layers if layer.verdict in failing]
     if faults and not result.agrees:
         lines = [
-            f"  {layer}: {layer.isolated.differing:,} of {layer.isolated.values:,} values, by up "
-            f"to {layer.isolated.largest:.3g}" + (f" ({layer.known})" if layer.known else "")
+            f"  {layer}: {layer.isolated}" + (f" ({layer.known})" if layer.known else "")
             for layer in faults[:MOST_LAYERS_SHOWN]
         ]
         raise AssertionError("\n".join([result.summary, *lines]))

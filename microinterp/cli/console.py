@@ -102,16 +102,16 @@ def _plain(value: Any) -> Any:
 @contextmanager
 def progress(description: str) -> Iterator[Callable[[int, int], None]]:
     """A callback of (done, total), which draws a bar on a terminal while work remains."""
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn
+    from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     screen = console(stderr=True)
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn()
-    bar = Progress(*columns, console=screen, transient=True, auto_refresh=False)
+    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn()
+    bar = Progress(*columns, console=screen, transient=True)
     task = bar.add_task(printable(description))
 
     def report(done: int, total: int) -> None:
         if screen.is_terminal:
-            bar.update(task, completed=done, total=total, refresh=True)
+            bar.update(task, completed=done, total=total)
             (bar.start if done < total else bar.stop)()
 
     try:

@@ -56,7 +56,7 @@ def run(
     from microinterp.running import run
 
     options.protect([model, labels, *(Path(n.partition("=")[2] or n) for n in inputs)], out)
-    with progress("Running") as report:
+    with progress("Compiling and running") as report:
         results = run(
             model,
             inputs,

@@ -27,7 +27,7 @@ class Dump:
 
     def __init__(self, folder: Path, graph: Subgraph) -> None:
         self.title, self.graph = f"the tensors in {folder}", graph
-        self.notes: list[str] = []
+        self._strays: list[Path] = []
         names = [_file_stem(tensor.name) for tensor in graph.tensors]
         counts = Counter(names)
         self._named = {name: index for index, name in enumerate(names) if counts[name] == 1}
@@ -47,6 +47,13 @@ class Dump:
     @property
     def tensors(self) -> set[int]:
         return {index for run in self._runs for index in run}
+
+    def notes(self, inferences: int) -> list[str]:
+        """What was left out of a comparison."""
+        notes = [f"{path} names no tensor of this model, and is skipped" for path in self._strays]
+        if inferences < len(self):
+            notes.append(f"only {inferences} of the {len(self)} dumped inferences had an input")
+        return notes
 
     def feeds(self) -> Iterator[Feed]:
         """The inputs that the device had."""
@@ -76,7 +83,7 @@ class Dump:
             index = int(numbered[1]) if numbered else None
             index = index if path.stem.isdigit() else self._named.get(_file_stem(path.stem), index)
             if index is None or index >= len(self.graph.tensors):
-                self.notes.append(f"{path} names no tensor of this model, and is skipped")
+                self._strays.append(path)
             elif files.setdefault(index, path) != path:
                 raise InputError(f"{files[index]} and {path} are both tensor {index}")
         return files

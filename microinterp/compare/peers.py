@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import tempfile
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, Self
@@ -20,6 +21,8 @@ TITLES = {
     "litert-plain": "LiteRT without XNNPACK",
     "micro": "TFLite Micro",
 }
+
+MOST_REASON = 200
 
 
 class PeerError(ExecutionError):
@@ -42,7 +45,7 @@ class Peer:
             raise UnsupportedError(
                 f"{package_of(name)} is not installed; run: pip install {package_of(name)}"
             )
-        self.title, self.tensors = TITLES[name], tensors
+        self.name, self.title, self.tensors = name, TITLES[name], tensors
         self._job = name, with_outputs(content, tensors), len(tensors)
 
     def __enter__(self) -> Self:
@@ -69,13 +72,14 @@ class Peer:
         except (EOFError, BrokenPipeError, pickle.UnpicklingError):
             raise PeerError(f"{self.title} {self._end()}{self._last_words()}") from None
         if isinstance(answer, str):
-            raise PeerError(f"{self.title} cannot run this model: {answer}{self._last_words()}")
+            reason = textwrap.shorten(answer, MOST_REASON, placeholder=" ...")
+            raise PeerError(f"{self.title} cannot run this model: {reason}{self._last_words()}")
         return dict(zip(self.tensors, answer, strict=True))
 
     def _end(self) -> str:
         status = self._child.wait()
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
-        return f"crashed on this model ({cause}); try another --against"
+        return f"crashed on this model ({cause})"
 
     def _last_words(self) -> str:
         self._log.seek(0)

@@ -25,6 +25,9 @@ class Difference:
     _signal: float = field(default=0, repr=False)
     _noise: float = field(default=0, repr=False)
 
+    def __str__(self) -> str:
+        return f"{self.differing:,} of {self.values:,} values differ, by up to {self.largest:.3g}"
+
     def add(self, ours: Array, theirs: Array, tolerance: float, zero_point: int = 0) -> int:
         """Count in one inference, and return how many of its values differ."""
         if ours.size == theirs.size:
@@ -68,7 +71,7 @@ class Layer:
     """With each side running the whole model."""
 
     isolated: Difference = field(default_factory=Difference)
-    """With this operator fed the other side's own inputs."""
+    """With both sides' operators fed the same inputs."""
 
     known: str | None = None
     """The reason, where the difference is a known one."""
@@ -94,12 +97,13 @@ class Comparison:
     culprit: Layer | None
     """The first layer that differs on equal inputs; against a float model, the noisiest."""
 
-    is_float_twin: bool
     notes: list[str]
     layers: list[Layer]
 
     reproducer: bytes | None = field(default=None, repr=False)
     """The culprit as a one-operator .tflite, with its inputs and both results attached."""
+
+    is_float_twin: bool = False
 
     def known_departures(self) -> dict[str, list[str]]:
         """Each known reason for a difference, with the kinds of operator that it explains."""

@@ -1,48 +1,84 @@
-"""The float model that a quantised one was made from."""
+"""Measures a quantised model's noise against the float model that it was made from."""
 
 from collections import Counter
+from collections.abc import Mapping
 from difflib import SequenceMatcher
-from typing import Any
+from pathlib import Path
 
+from microinterp.compare.layers import Isolator, Loader, layers_of
+from microinterp.compare.report import Comparison
 from microinterp.compare.surgery import varying_tensors
 from microinterp.files.feeds import Feed, invoke
 from microinterp.files.ports import real_values, stored_values
-from microinterp.schema import Array, InputError, Shape, Subgraph
+from microinterp.schema import Array, InputError, Shape, Subgraph, read_model
 
 
 class FloatTwin:
-    """Gives the real values that the quantised model's tensors should have."""
+    """A layer's own noise is measured against the float layer fed the quantised model's values.
 
-    def __init__(self, title: str, interpreter: Any, twin: Subgraph, graph: Subgraph) -> None:
-        self.title, self.interpreter, self.twin, self.graph = title, interpreter, twin, graph
-        self.pairs = _pair_tensors(graph, twin)
-        self.sources = _pair_inputs(graph, twin)
+    The other way round, a coarse tensor would be blamed on the layer that reads it.
+    """
 
-    def values(self, feed: Feed) -> dict[int, Array]:
-        arrays = []
-        for position, index in zip(self.sources, self.twin.inputs, strict=True):
-            real = real_values(
-                feed.arrays[position], self.graph.tensors[self.graph.inputs[position]]
-            )
-            arrays.append(stored_values(real, self.twin.tensors[index]))
-        invoke(self.interpreter, arrays, reset=feed.starts)
-        return {
-            ours: real_values(self.interpreter.get_tensor(theirs), self.twin.tensors[theirs])
-            for ours, theirs in self.pairs.items()
+    def __init__(
+        self, graph: Subgraph, path: Path, load: Loader, tolerance: float, min_snr: float
+    ) -> None:
+        content = path.read_bytes()
+        model = read_model(content)
+        self.graph, self.twin, self.title = graph, model.subgraphs[0], path.name
+        self.tolerance, self.min_snr = tolerance, min_snr
+        self._inputs = _pair_inputs(graph, self.twin)
+        self._pairs = _pair_tensors(graph, self.twin)
+        self.layers = [layer for layer in layers_of(graph) if layer.tensor in self._pairs]
+        self._whole, self._isolator = load(content), Isolator(model, load)
+
+    def measure(self, feed: Feed, ours: Mapping[int, Array]) -> None:
+        fed = dict(zip(self.graph.inputs, feed.arrays, strict=True))
+        arrays = [self._as_twin(fed[mine], mine, other) for other, mine in self._inputs.items()]
+        invoke(self._whole, arrays, reset=feed.starts)
+        given = {
+            other: self._as_twin(ours[mine], mine, other) for mine, other in self._pairs.items()
         }
+        alone = self._isolator.run(feed._replace(arrays=arrays), given)
+        for layer in self.layers:
+            real = real_values(ours[layer.tensor], self.graph.tensors[layer.tensor])
+            other = self._pairs[layer.tensor]
+            for side, read in (layer.accumulated, self._whole.get_tensor), (layer.isolated, alone):
+                side.add(real, real_values(read(other), self.twin.tensors[other]), self.tolerance)
+
+    def conclude(self, inferences: int, notes: list[str]) -> Comparison:
+        last = [layer for layer in self.layers if layer.tensor in self.graph.outputs]
+        kept = min(layer.accumulated.snr_db for layer in last or self.layers[-1:])
+        worst = min(self.layers, key=lambda layer: layer.isolated.snr_db)
+        summary = (
+            f"The outputs keep {kept:.1f} dB of signal to noise, where {self.min_snr:g} dB is "
+            f"asked for. The noisiest layer on its own is {worst}, "
+            f"at {worst.isolated.snr_db:.1f} dB."
+        )
+        agrees = kept >= self.min_snr
+        return Comparison(
+            self.title, inferences, agrees, summary, worst, notes, self.layers, is_float_twin=True
+        )
+
+    def _as_twin(self, values: Array, mine: int, other: int) -> Array:
+        return stored_values(
+            real_values(values, self.graph.tensors[mine]), self.twin.tensors[other]
+        )
 
 
-def _pair_inputs(graph: Subgraph, twin: Subgraph) -> list[int]:
-    """For each input of the twin, the position of ours. Converters may reorder them."""
-    ours, theirs = ([g.tensors[index] for index in g.inputs] for g in (graph, twin))
-    positions = {tensor.name: position for position, tensor in enumerate(ours)}
-    order = [positions.get(tensor.name, position) for position, tensor in enumerate(theirs)]
-    if sorted(order) != list(range(len(ours))) or any(
-        ours[position].shape != tensor.shape for position, tensor in zip(order, theirs, strict=True)
+def _pair_inputs(graph: Subgraph, twin: Subgraph) -> dict[int, int]:
+    """Our input for each of the twin's: by name, since converters may reorder them, or by place."""
+    named = {graph.tensors[index].name: index for index in graph.inputs}
+    pairs = {
+        other: named.get(twin.tensors[other].name, mine)
+        for other, mine in zip(twin.inputs, graph.inputs, strict=False)
+    }
+    is_complete = len(set(pairs.values())) == len(graph.inputs) == len(twin.inputs)
+    if not is_complete or any(
+        twin.tensors[a].shape != graph.tensors[b].shape for a, b in pairs.items()
     ):
-        shapes = [[list(tensor.shape) for tensor in side] for side in (ours, theirs)]
+        shapes = ([list(g.tensors[index].shape) for index in g.inputs] for g in (graph, twin))
         raise InputError("the models take different inputs: {} and {}".format(*shapes))
-    return order
+    return pairs
 
 
 def _pair_tensors(graph: Subgraph, twin: Subgraph) -> dict[int, int]:
@@ -51,15 +87,12 @@ def _pair_tensors(graph: Subgraph, twin: Subgraph) -> dict[int, int]:
     pairs = {
         mine: other
         for mine, other in zip(graph.outputs, twin.outputs, strict=False)
-        if graph.tensors[mine].shape == twin.tensors[other].shape
+        if mine in ours and other in theirs and ours[mine][1] == theirs[other][1]
     }
-    runs = [
-        [(n, kind) for n, kind in side.items() if "QUANTIZE" not in kind[0]]
-        for side in (ours, theirs)
-    ]
-    matcher = SequenceMatcher(None, *([kind for _, kind in run] for run in runs))
+    left, right = ([n for n in side if "QUANTIZE" not in side[n][0]] for side in (ours, theirs))
+    matcher = SequenceMatcher(None, [ours[n] for n in left], [theirs[n] for n in right])
     for first, second, length in matcher.get_matching_blocks():
-        pairs |= {runs[0][first + n][0]: runs[1][second + n][0] for n in range(length)}
+        pairs |= {left[first + n]: right[second + n] for n in range(length)}
     keys = {index: (twin.tensors[index].name, shape) for index, (_, shape) in theirs.items()}
     counts = Counter(keys.values())
     named = {key: index for index, key in keys.items() if counts[key] == 1}
@@ -70,6 +103,7 @@ def _pair_tensors(graph: Subgraph, twin: Subgraph) -> dict[int, int]:
 
 
 def _results(graph: Subgraph) -> dict[int, tuple[str, Shape]]:
+    """The operator and the shape of each tensor that is computed from the inputs."""
     varying = varying_tensors(graph)
     return {
         index: (operator.name, graph.tensors[index].shape)

@@ -40,7 +40,7 @@ class Feeds:
         self.ports, self.reading = ports, reading or Reading()
         self.notes: dict[str, None] = {}
         """How the values were made, each said once, in order."""
-        self.groups = self._grouped(list(map(os.fspath, arguments)))
+        self.groups = self._grouped([os.fspath(argument) for argument in arguments])
         """A path for each input, for every file or set of files that runs together."""
 
     def __iter__(self) -> Iterator[Feed]:

@@ -34,7 +34,7 @@ def save_outputs(
     }
     if path.suffix.lower() == ".npy":
         with path.open("wb") as file:
-            np.save(file, *arrays.values())
+            np.save(file, next(iter(arrays.values())))
         return
     # np.savez takes names as keywords, so it could not hold an output named "file".
     with zipfile.ZipFile(path, "w") as archive:

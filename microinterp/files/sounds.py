@@ -57,7 +57,7 @@ def _scaled(wave: Array, port: Port, reading: Reading, notes: list[str]) -> Arra
     takes_pcm = port.dtype.kind in "iu" and not affine(port.info)
     if takes_pcm or reading.values == "stored":
         notes.append(f"samples are 16-bit PCM, {PCM.min} to {PCM.max}")
-        return np.clip(np.round(wave * -PCM.min), PCM.min, PCM.max).astype(port.dtype)
+        return np.asarray(np.clip(np.round(wave * -PCM.min), PCM.min, PCM.max), port.dtype)
     notes.append("samples are scaled to -1 to 1")
     if reading.mean or reading.std:
         wave = normalize(wave[:, None], reading.mean, reading.std, notes)[:, 0]

@@ -78,6 +78,11 @@ def test_a_dump_of_the_wrong_size_differs_and_one_without_inputs_is_refused(mode
         compare(model, against=dump)
 
 
+def test_a_dump_is_never_written_over_another(model, dump):
+    with pytest.raises(InputError, match="is not empty"):
+        compare(model, against=dump.parent, dump=dump.parent)
+
+
 def test_the_culprit_is_saved_with_its_inputs_and_shows_the_difference_alone(model, tmp_path):
     path = tmp_path / "culprit.tflite"
     command("compare", model, "--against", "micro", "--samples", 20, "--save", path)
@@ -103,7 +108,7 @@ def test_a_wrong_kernel_of_the_users_fails_the_assertion():
     x = tensor("float32", [3])
     model, inputs = one_operator("ABS", [x], [x]), [np.array([-1, 0, 2], np.float32)]
     assert_matches(model, inputs)
-    with pytest.raises(AssertionError, match="1 of 3 values, by up to 4"):
+    with pytest.raises(AssertionError, match="1 of 3 values differ, by up to 4"):
         assert_matches(model, inputs, kernels={"ABS": REGISTRY["NEG"]})
 
 
