@@ -31,7 +31,7 @@ _ERFC = (  # log(erfc(z) / t) + z^2, in t = 2 / (2 + z)
 )
 
 
-def polynomial(x: Operand, coefficients: Sequence[float]) -> Operand:
+def _polynomial(x: Operand, coefficients: Sequence[float]) -> Operand:
     """Horner's rule, with the highest power's coefficient first."""
     total, *others = coefficients
     for coefficient in others:
@@ -47,7 +47,7 @@ def logistic(x: Operand) -> Operand:
 def erfc(x: Operand) -> Operand:
     """1 - erf(x) to float32's precision, of an array or a value."""
     t = 2 / (2 + abs(x))
-    tail = t * decay(polynomial(t, _ERFC) - x * x)
+    tail = t * decay(_polynomial(t, _ERFC) - x * x)
     return select(x < 0, 2 - tail, tail)
 
 
@@ -104,7 +104,7 @@ def _split_exponential(x: Operand, is_fine: bool = True) -> tuple[Operand, Opera
     shifted = fma(x, 1 / math.log(2), _ROUNDER)
     n = shifted - _ROUNDER
     r = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x)) if is_fine else fma(n, -math.log(2), x)
-    return shifted, fma(r * r, polynomial(r, _EXP), r)
+    return shifted, fma(r * r, _polynomial(r, _EXP), r)
 
 
 def _power_of_two(shifted: Operand) -> Operand:
@@ -169,7 +169,7 @@ def _log(x: Value) -> Operand:
     n = ((bits >> 23) - np.where(is_subnormal, np.int32(23), 0)).astype(np.float32)
     f = ((bits & 0x7FFFFF) + root_half).view(np.float32) - 1
     s = f / (2 + f)
-    near_one = fma(s, fma(s * s, polynomial(s * s, _LOG), -f), f)
+    near_one = fma(s, fma(s * s, _polynomial(s * s, _LOG), -f), f)
     result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, near_one))
     edge = np.where(x == 0, -math.inf, np.where(x < 0, math.nan, x))
     return np.where((x > 0) & (x < math.inf), result, edge)
@@ -183,7 +183,7 @@ def _sine(name: str, half_turns: float, x: Value) -> Operand:
     shifted = (wide * (1 / math.pi) + half_turns) + rounder
     n = shifted - rounder - half_turns
     r = fma(n, -1.2154201013012384e-10, fma(n, -3.1415926534682512, wide)).astype(np.float32)
-    sine = r * fma(r * r, polynomial(r * r, _SIN), 1.0)
+    sine = r * fma(r * r, _polynomial(r * r, _SIN), 1.0)
     sign = shifted.view(np.int64).astype(np.int32) << 31
     result = x.code.variable((sine.view(np.int32) ^ sign).view(np.float32))
     with x.code.when(fold(np.logical_or, abs(x) > 2.0**18)):
