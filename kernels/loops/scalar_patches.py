@@ -42,7 +42,7 @@ def quad_words(source: Pointer, count: int = QUAD) -> list[Value]:
 
 
 class Patches:
-    """Scratch for `pixels` windows, as [step, pixel]. An entry is one element, or a quad's words."""
+    """Scratch for `pixels` windows, as [step, pixel]. An entry is an element or a quad's words."""
 
     def __init__(self, code: Function, loop: Weighted, pixels: int, group: int) -> None:
         self.code, self.loop, self.pixels, self.group = code, loop, pixels, group
@@ -57,7 +57,8 @@ class Patches:
         self._line = code.scratch(loop.x.dtype, steps * group) if is_ragged else None
 
     def entry(self, step: Operand, pixel: Operand = 0) -> Pointer:
-        return self.start + step * (self.pixels * self.width) + pixel * self.width
+        place: Pointer = self.start + (step * self.pixels + pixel) * self.width
+        return place
 
     def gather(self, slot: Operand, pixel: Operand) -> None:
         """Fill one slot with the window of the `pixel`-th output."""

@@ -30,14 +30,15 @@ class ScalarResults:
         self.code, self.loop = code, loop
         stage = loop.stage
         form = _integer_form(stage, loop.bound) if isinstance(stage, Rescale) else None
-        self._formula, tables = form or (stage.formula, stage.tables)
-        self._tables = [starts, *tables]
+        chosen: Form = form or (stage.formula, stage.tables)
+        self._formula, self._tables = chosen[0], [starts, *chosen[1]]
         varying = {f"f{n}": t for n, t in enumerate(self._tables) if np.any(t != t[0])}
         layout = np.dtype([(name, table.dtype) for name, table in varying.items()], align=True)
         records = np.zeros(len(starts), layout)
         for name, table in varying.items():
             records[name] = table
-        self._fields, self.record_bytes = layout.fields or {}, layout.itemsize
+        self._offsets = {name: field[1] for name, field in dict(layout.fields or {}).items()}
+        self.record_bytes = layout.itemsize
         self.records = code.constant(np.frombuffer(records.tobytes(), np.uint8))
         self.views = (loop.y, *loop.extras)
 
@@ -85,10 +86,10 @@ class ScalarResults:
         return trial.body().count("\n") > LONG_EPILOGUE
 
     def _entry(self, number: int, record: Pointer) -> Value:
-        table, field = self._tables[number], self._fields.get(f"f{number}")
-        if field is None:
+        table, offset = self._tables[number], self._offsets.get(f"f{number}")
+        if offset is None:
             return self.code.value(table[0], table.dtype)
-        return (record + field[1]).view(table.dtype, aligned=True)[0]
+        return (record + offset).view(table.dtype, aligned=True)[0]
 
 
 def _integer_form(stage: Rescale, bound: int) -> Form | None:
@@ -97,7 +98,7 @@ def _integer_form(stage: Rescale, bound: int) -> Form | None:
     The fraction lies between 2^31 and 2^32. As an int32 it is 2^32 less, and adding x makes up for
     that. The addend holds the half that rounds the shift and, if it has room, the zero point.
     """
-    if stage.rounding == "short" or not stage.rises or bound >= 1 << 31:
+    if not stage.rises or bound >= 1 << 31:
         return None
     mantissa, exponent = stage.multiplier
     # A factor that vanishes gives zero, as does the least that does not.
@@ -105,9 +106,13 @@ def _integer_form(stage: Rescale, bound: int) -> Form | None:
     if shift.min() < 1:
         return None
     is_double = stage.rounding == "double"
-    fraction = np.maximum(2 * mantissa, 1 << 31) if is_double else _proved_fraction(stage, shift)
-    if fraction is None:
-        return None
+    if stage.rounding == "float64":
+        fraction = _proved_fraction(stage, shift)
+        if fraction is None:
+            return None
+    else:
+        exact = mantissa << 1 if is_double else stage.multiplier.short_mantissa << 17
+        fraction = np.maximum(exact, 1 << 31)
     room = (1 << 31) - 2 - (bound * fraction >> 32)
     for folded in stage.zero_point, 0:
         addend = (2 * folded + 1) << (shift - 1)
@@ -132,7 +137,7 @@ def _proved_fraction(stage: Rescale, shift: Array) -> Array | None:
         return None
     sums, limits = found.sums.astype(np.int64), np.iinfo(np.int32)
     nearest = np.floor(np.ldexp(stage.factors, 32 + shift)).astype(np.int64) + 1
-    proved = np.zeros_like(nearest)
+    proved: Array = np.zeros_like(nearest)
     for nudge in _NUDGES:
         fraction = np.clip(nearest + nudge, 1 << 31, (1 << 32) - 1)
         at, below = (((x * fraction >> 32) + (1 << shift - 1)) >> shift for x in (sums, sums - 1))

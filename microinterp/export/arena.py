@@ -86,8 +86,10 @@ def plan_arena(
     given, wanted = (
         [t for t in ends if not t.is_variable] for ends in (graph.inputs, graph.outputs)
     )
-    tensors, buffers, overlaps = find_lifetimes(steps, given, wanted)
+    # The inputs arrive in a step of their own, so that the first loop can work in place on them.
+    tensors, buffers, overlaps = find_lifetimes([Step(()), *steps], given, wanted)
     layout, shifted = plan_with_shifts(buffers, overlaps, alignment)
+    buffers = [Buffer(size, max(first - 1, 0), max(last - 1, 0)) for size, first, last in buffers]
 
     owners = {tensor: loop for loop, tensor in scratch.items()}
     placements: dict[Owner, Placement] = {}
@@ -109,7 +111,7 @@ def plan_arena(
         aligned(max(size, 1), ARENA_ALIGNMENT),
         layout.lower_bound + size - layout.size,
         [loop.origin for loop, _ in scheduled],
-        layout.peak_step,
+        max(layout.peak_step - 1, 0),
         placements,
     )
 

@@ -1,5 +1,6 @@
 """A program and its arena's plan, as one relocatable object."""
 
+import re
 from collections.abc import Mapping, Sequence
 
 import llvmlite.binding as llvm
@@ -8,6 +9,7 @@ import numpy as np
 from microinterp.compiler import Caller, Program
 from microinterp.compiler.backend import object_code
 from microinterp.export.arena import DevicePlan
+from microinterp.export.halves import half_routines
 from microinterp.kernels.codegen import Pointer
 from microinterp.kernels.codegen.scalars import march
 from microinterp.kernels.loops.loop import Loop
@@ -66,6 +68,8 @@ def compile_object(
     constants = f'{_CONSTANTS} = {kind} [{pool.size} x i8] c"{escaped}"'
     text = f"{constants}, align {pool.alignment}\n{program.text()}"
     is_bare_metal = "-none-" in program.target.triple
+    if is_bare_metal and re.search(r"\bhalf\b", program.text()):
+        text += f"\n{half_routines(program.target)}"
     return object_code(text, program.target, program.libraries, not is_bare_metal)
 
 

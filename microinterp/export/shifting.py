@@ -58,7 +58,10 @@ def _checked_plan(buffers: Sequence[Buffer], overlaps: Sequence[Overlap], alignm
 def _cramped_sources(
     buffers: Sequence[Buffer], overlaps: Sequence[Overlap], goal: int
 ) -> list[int]:
-    """For each step that must overlap to fit within `goal`, its largest input that has a lead."""
+    """For each step that must overlap to fit within `goal`, its largest input that has a lead.
+
+    What is there from the start is left out, since it can be placed anywhere to begin with.
+    """
     changes = [0] * (max(buffer.last for buffer in buffers) + 2)
     for size, first, last in buffers:
         changes[first] += size
@@ -68,6 +71,6 @@ def _cramped_sources(
     by_step = {
         buffers[index].last: index
         for index in sorted(sources, key=lambda index: (buffers[index].size, index))
-        if buffers[index].first < buffers[index].last and live[buffers[index].last] > goal
+        if 0 < buffers[index].first < buffers[index].last and live[buffers[index].last] > goal
     }
     return list(by_step.values())

@@ -28,10 +28,12 @@ class Board(NamedTuple):
     packages: str
     float_abi: str | None = None
 
-    def require(self):
-        for tool in self.compiler[:1] + self.emulator[:1]:
+    def require(self, *others):
+        """Skip the test without these tools, or `others` that are packages of their own."""
+        for tool in (*self.compiler[:1], *self.emulator[:1], *others):
             if not shutil.which(tool):
-                pytest.skip(f"{tool} is missing; on Debian, install {self.packages}")
+                packages = tool if tool in others else self.packages
+                pytest.skip(f"{tool} is missing; on Debian, install {packages}")
 
 
 def cortex_m(core, machine, float_abi=None, fpu="auto", flash=0, ram=0x2000_0000):
@@ -75,7 +77,10 @@ BOARDS = {
         "qemu-system-misc gcc-riscv64-unknown-elf picolibc-riscv64-unknown-elf",
     ),
     "aarch64-linux": linux(
-        "aarch64-linux", "aarch64-linux-gnu", "qemu-aarch64 -cpu cortex-a53", "libc6-dev-arm64-cross"
+        "aarch64-linux",
+        "aarch64-linux-gnu",
+        "qemu-aarch64 -cpu cortex-a53",
+        "libc6-dev-arm64-cross",
     ),
     "armv7-linux": linux(
         "armv7-linux", "arm-linux-gnueabihf", "qemu-arm -cpu cortex-a8", "libc6-dev-armhf-cross"
@@ -99,7 +104,7 @@ def run_command(command, folder):
         command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, f"{' '.join(map(str, command))}\n{done.stdout}{done.stderr}"
-    return done.stdout
+    return done.stdout + done.stderr
 
 
 def run_exported(board, jobs, folder, **options):
@@ -124,7 +129,9 @@ def run_exported(board, jobs, folder, **options):
     run_command([*board.compiler, *STRICT, "main.c", *objects, "-lm", "-o", "program"], folder)
     run_command([*board.emulator, "./program"], folder)
     with open(folder / "outputs.bin", "rb") as file:
-        return [_read(file, feeds, outputs) for (_, feeds), outputs in zip(jobs, results, strict=True)]
+        return [
+            _read(file, feeds, outputs) for (_, feeds), outputs in zip(jobs, results, strict=True)
+        ]
 
 
 def _inference(name, feed, outputs):

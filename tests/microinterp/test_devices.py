@@ -1,0 +1,162 @@
+"""Exported models on every target under QEMU, beside the host."""
+
+import dataclasses
+import itertools
+import sys
+
+import numpy as np
+import pytest
+
+from microinterp.export import TARGET_NAMES, find_target
+from support import (
+    ROOT,
+    assert_same,
+    constant,
+    corpus_model,
+    one_operator,
+    random_feed,
+    run_microinterp,
+    tensor,
+)
+from support.devices import BOARDS, FIRMWARE, RESET, cortex_m, run_command, run_exported
+from support.models import accumulator, apply, counting_loop
+from support.networks import network
+from support.products import MAKERS, Case
+
+DIGITS = (ROOT / "examples/digits/digits.tflite").read_bytes()
+
+
+def with_feeds(model, count=1):
+    return model, [random_feed(model, seed) for seed in range(count)]
+
+
+def assert_equals_host(board, jobs, folder, match="litert", **options):
+    """Integers must be equal, and floats close."""
+    outcomes = run_exported(board, jobs, folder, match=match, **options)
+    for (model, feeds), outcome in zip(jobs, outcomes, strict=True):
+        assert not any(outcome.statuses)
+        assert_same(outcome.outputs, run_microinterp(model, feeds, "numpy", match))
+
+
+def products(seed):
+    """Every product in every integer and float form, on shapes that fit no tile."""
+    names = sorted(set(MAKERS) - {"CONV_3D"})
+    for name, dtype in itertools.product(names, ["int8", "uint8", "int16", "float32"]):
+        if (name, dtype) != ("BATCH_MATMUL", "uint8"):
+            yield with_feeds(MAKERS[name](Case(dtype, seed)))
+    yield with_feeds(MAKERS["FULLY_CONNECTED"](Case("float32", seed, hybrid=True)))
+    for name in "CONV_2D", "DEPTHWISE_CONV_2D":
+        case = Case("int8", seed, late=True)
+        model = MAKERS[name](case)
+        yield model, [[random_feed(model)[0], *case.fed]]
+
+
+def test_every_target_has_a_board():
+    assert set(BOARDS) == set(TARGET_NAMES)
+
+
+@pytest.mark.parametrize("target", BOARDS)
+def test_models_equal_the_host(target, tmp_path):
+    seed = list(BOARDS).index(target)
+    loop = counting_loop(lambda body, _, x: apply(body, "TANH", x), limit=3)
+    models = [DIGITS, network("int8", seed), network("float32", seed, 4), accumulator(), loop]
+    assert_equals_host(BOARDS[target], [with_feeds(model, 2) for model in models], tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("target", "seed"),
+    [
+        ("cortex-m0plus", 0),
+        ("cortex-m4", 1),
+        ("cortex-m4", 2),
+        ("aarch64-linux", 3),
+        ("armv7-linux", 4),
+    ],
+)
+def test_products_equal_the_host(target, seed, tmp_path):
+    assert_equals_host(BOARDS[target], list(products(seed)), tmp_path)
+
+
+def test_neon_dot_products_equal_the_host(tmp_path):
+    plain = find_target("aarch64-linux")
+    target = dataclasses.replace(plain, features=plain.features | {"dotprod"})
+    board = BOARDS["aarch64-linux"]._replace(emulator=["qemu-aarch64", "-cpu", "cortex-a76"])
+    assert_equals_host(board, list(products(5)), tmp_path, target=target)
+    assert "sdot" in run_command(["aarch64-linux-gnu-objdump", "-d", "program"], tmp_path)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16"])
+def test_overlapping_layers_equal_the_host(dtype, tmp_path):
+    jobs = [with_feeds(network(dtype, seed)) for seed in range(20, 23)]
+    assert_equals_host(BOARDS["cortex-m4"], jobs, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("core", "machine", "float_abi", "ram"),
+    [
+        ("cortex-m4", "mps2-an386", "softfp", 0x2000_0000),
+        ("cortex-m4", "mps2-an386", "soft", 0x2000_0000),
+        ("cortex-m55", "mps3-an547", "soft", 0x2100_0000),
+    ],
+)
+def test_other_float_abis_link_and_call_libm(core, machine, float_abi, ram, tmp_path):
+    x = tensor(np.float32, [9])
+    board = cortex_m(core, machine, float_abi, ram=ram)
+    assert_equals_host(board, [with_feeds(one_operator("ATAN2", [x, x], [x]))], tmp_path)
+    listing = run_command(["arm-none-eabi-objdump", "-d", "m0.o"], tmp_path)
+    assert float_abi != "soft" or "\tv" not in listing
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "rv32imc"])
+def test_float16_converts_without_help_from_the_toolchain(target, tmp_path):
+    halves = np.arange(1 << 16, dtype=np.uint16)[::7].view(np.float16)
+    finite = halves[np.isfinite(halves)]
+    ties = (finite.astype(float) + np.nextafter(finite, np.float16(0)).astype(float)) / 2
+    wide = np.concatenate([ties, np.nextafter(ties, 0), [1e-300, 65520, -1e300, np.inf]])
+    with np.errstate(over="ignore"):
+        casts = [(halves, np.float32), (wide.astype(np.float32), np.float16), (wide, np.float16)]
+    jobs = [
+        (one_operator("CAST", [tensor(x.dtype, x.shape)], [tensor(dtype, x.shape)]), [[x]])
+        for x, dtype in casts
+    ]
+    for (model, feeds), outcome in zip(
+        jobs, run_exported(BOARDS[target], jobs, tmp_path), strict=True
+    ):
+        assert_same(outcome.outputs, run_microinterp(model, feeds, "numpy"), tolerance=0)
+
+
+def test_reset_forgets_state(tmp_path):
+    feed = [np.float32([1, 2])]
+    jobs = [(accumulator(start=(10, 20)), [feed, feed, RESET, feed])]
+    [outcome] = run_exported(BOARDS["cortex-m4"], jobs, tmp_path)
+    assert np.array(outcome.outputs).tolist() == [[11, 22], [12, 24], [11, 22]]
+
+
+def test_a_bad_index_gives_a_status_that_the_header_explains(tmp_path):
+    operands = [constant([5, 6, 7]), tensor(np.int32, [1])]
+    model = one_operator("GATHER", operands, [tensor(np.int32, [1])])
+    feeds = [[np.int32([3])], [np.int32([2])]]
+    [outcome] = run_exported(BOARDS["cortex-m4"], [(model, feeds)], tmp_path)
+    assert (outcome.statuses, outcome.outputs[1]) == ([1, 0], 7)
+    assert 'case 1: return "operator 0 (GATHER): ' in (tmp_path / "m0.h").read_text()
+
+
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4", "rv32imc"])
+def test_real_models_with_state_equal_the_host(target, tmp_path):
+    names = "mww_okay_nabu_v2", "mnist_lstm_int8", "audio_preproc_int8"
+    jobs = [with_feeds(corpus_model(name).read_bytes(), 3) for name in names]
+    assert_equals_host(BOARDS[target], jobs, tmp_path, "micro")
+
+
+def test_the_example_builds_with_make_and_reads_its_digit(tmp_path):
+    BOARDS["cortex-m4"].require("make")
+    settings = [f"MICROINTERP={sys.executable} -m microinterp", f"BUILD={tmp_path}"]
+    assert "digit 7 (" in run_command(["make", "run", *settings], FIRMWARE)
+
+
+def test_the_example_builds_with_cmake_and_reads_its_digit(tmp_path):
+    board = BOARDS["cortex-m4"]
+    board.require("make", "cmake")
+    run_command(["cmake", FIRMWARE, f"-DMICROINTERP={sys.executable};-m;microinterp"], tmp_path)
+    run_command(["cmake", "--build", "."], tmp_path)
+    assert "digit 7 (" in run_command([*board.emulator, "firmware.elf"], tmp_path)
