@@ -84,7 +84,7 @@ class DetectionPostProcess(CustomKernel):
         )
 
     def _checked_inputs(self) -> tuple[View, View, View]:
-        """The encodings, scores and anchors, each with a row for each box. No score is background."""
+        """The encodings, scores less the background's, and anchors, with a row for each box."""
         encodings, scores, anchors = self.inputs
         for tensor in self.inputs:
             expect_type(tensor, self.dtypes)

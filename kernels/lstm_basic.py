@@ -8,17 +8,17 @@ from microinterp.kernels.codegen import Operand, logistic
 from microinterp.kernels.codegen.integers import fraction_product
 from microinterp.kernels.custom import shape_output
 from microinterp.kernels.fixed_functions import fixed_logistic, fixed_tanh, shift_saturating
-from microinterp.kernels.fixed_point import saturate, shift_away
+from microinterp.kernels.fixed_point import Multiplier, saturate, shift_away
 from microinterp.kernels.kernel import dtypes, expect, expect_rank, expect_same_type, expect_type
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Loop
-from microinterp.kernels.loops.output_stage import Rescale, Stage
+from microinterp.kernels.loops.output_stage import Stage
 from microinterp.kernels.loops.product import matrix_product
 from microinterp.kernels.loops.view import View
-from microinterp.kernels.lstm_integer import GATE_SCALE, cell_power, of_int16
+from microinterp.kernels.lstm_integer import GATE_SCALE, cell_power, of_int16, scale_double_up
 from microinterp.kernels.quantized import checked_zero_point
-from microinterp.kernels.recurrent import RecurrentKernel, expect_shape
+from microinterp.kernels.recurrent import RecurrentKernel, blank, expect_shape
 
 
 def basic_step(kernel: RecurrentKernel) -> Iterator[Loop]:
@@ -41,16 +41,18 @@ def basic_step(kernel: RecurrentKernel) -> Iterator[Loop]:
         for output, (dtype, width) in zip(kernel.outputs, forms, strict=True)
     )
 
-    if x.dtype == np.float32:
-        stage, zero_points = Stage(kernel.stacked([bias], np.float32)), (0, 0)
-    else:
-        expect(cell_power(new_memory.tensor) == -11, f"{new_memory.tensor} needs the scale 2^-11")
-        biases, factor = kernel.stacked([bias], np.int32), bias.scale / GATE_SCALE
-        stage = Rescale(biases, factor, "double", 0, (-32768, 32767), wide)
-        zero_points = (128, checked_zero_point(weights))
     yield Copy(x, joined.narrow(1, 0, depth))
     yield Copy(previous, joined.narrow(1, depth, cells))
-    yield matrix_product(joined, View.of(weights), sums, stage, zero_points)
+    if x.dtype == np.float32:
+        stage = Stage(kernel.stacked([bias], np.float32))
+        yield matrix_product(joined, View.of(weights), sums, stage)
+    else:
+        expect(cell_power(new_memory.tensor) == -11, f"{new_memory.tensor} needs the scale 2^-11")
+        stage, totals = Stage(kernel.stacked([bias], np.int32)), blank(np.int32, *sums.shape)
+        zero_points = (128, checked_zero_point(weights))
+        yield matrix_product(joined, View.of(weights), totals, stage, zero_points)
+        multiplier = Multiplier.of(bias.scale / GATE_SCALE)
+        yield Map(lambda total: saturate(scale_double_up(total, multiplier), wide), [totals], sums)
     gates = [sums.narrow(1, number * cells, cells) for number in range(4)]
     yield Map(
         _in_floats if x.dtype == np.float32 else _in_integers, [memory, *gates], y, new_memory

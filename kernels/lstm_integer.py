@@ -50,6 +50,13 @@ def cell_power(state: Tensor) -> int:
     return round(exact)
 
 
+def scale_double_up(x: Operand, multiplier: Multiplier) -> Operand:
+    """`scale_double` with the second rounding's ties upward, as in LiteRT's vector code."""
+    bits = max(-multiplier.exponent, 0)
+    high = scale_double(x, multiplier._replace(exponent=multiplier.exponent + bits))
+    return (high >> bits) + ((high >> (bits - 1)) & 1) if bits else high
+
+
 def _product(a: Operand, b: Operand) -> Operand:
     return a.astype(np.int32) * b
 
@@ -150,7 +157,7 @@ class MicroCell(IntegerCell):
 def _steps_within(clip: float, tensor: Tensor) -> int | None:
     """LiteRT's limit on stored values for a clip of real ones. Less than a step is no limit."""
     steps = np.float32(clip) / np.float32(tensor.scale)
-    return int(min(steps, np.iinfo(tensor.dtype).max)) if steps >= 1 else None
+    return int(min(float(steps), np.iinfo(tensor.dtype).max)) if steps >= 1 else None
 
 
 class LiteRtCell(IntegerCell):
@@ -187,20 +194,23 @@ class LiteRtCell(IntegerCell):
         assert gate.peephole
         factor = 2.0**self.power * gate.peephole.scale / self.sum_scale(gate)
         multiplier = Multiplier.of(np.float32(factor))
-        weights = self._peephole_rows(self.kernel.stacked([gate.peephole], np.int16), cell.shape[0])
+        weights, outputs = self.kernel.stacked([gate.peephole], np.int16), self.layer.outputs
+        # LiteRT takes whole groups of 16 cells through vector code, which rounds differently.
+        in_group = np.arange(weights.size) < min(outputs, weights.size) // 16 * 16
 
-        def formula(total: Operand, state: Operand, weight: Operand) -> Operand:
-            return self.add(
-                total, clamp(scale_double(_product(state, weight), multiplier), -65536, 65536)
-            )
+        def formula(total: Operand, state: Operand, weight: Operand, grouped: Operand) -> Operand:
+            product = _product(state, weight)
+            up, away = scale_double_up(product, multiplier), scale_double(product, multiplier)
+            return self.add(total, clamp(np.where(grouped, up, away), -65536, 65536))
 
-        return mapped(formula, sums, cell, View.constant(weights))
+        tables = (self._for_each_sample(row, cell.shape[0]) for row in (weights, in_group))
+        return mapped(formula, sums, cell, *tables)
 
-    def _peephole_rows(self, weights: Array, samples: int) -> Array:
-        """LiteRT takes the rows that it steps together to be as long as the output's."""
+    def _for_each_sample(self, row: Array, samples: int) -> View:
+        """LiteRT's peepholes take the rows that it steps together to be as long as the output's."""
         rows = samples if self.kernel.steps_samples_together else 1
-        used = np.tile(weights[: self.layer.outputs], rows)
-        return np.pad(used, (0, rows * weights.size - used.size)).reshape(rows, weights.size)
+        used = np.tile(row[: self.layer.outputs], rows)
+        return View.constant(np.pad(used, (0, rows * row.size - used.size)).reshape(rows, row.size))
 
     def normalize(self, gate: Gate, sums: View) -> Computed:
         assert gate.norm

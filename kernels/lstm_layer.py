@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 from microinterp.kernels.kernel import expect, expect_rank
 from microinterp.kernels.recurrent import expect_shape
 from microinterp.memory import Tensor
+from microinterp.schema import ConfigureError
 
 _GATES = ("input", "forget", "cell", "output")
 
@@ -32,10 +33,10 @@ class Layer(NamedTuple):
     @classmethod
     def of(cls, operands: Sequence[Tensor | None], is_diagonal: bool) -> Self:
         """From the 20 or 24 inputs of the operator."""
-        x, output_state, cell_state = operands[0], *[*operands, *[None] * 20][18:20]
         expect(len(operands) in (20, 24), f"takes 20 or 24 inputs but has {len(operands)}")
-        expect(output_state and cell_state, "inputs 18 and 19, which hold the state, are needed")
-        assert x and output_state and cell_state
+        x, output_state, cell_state = operands[0], operands[18], operands[19]
+        if not (x and output_state and cell_state):
+            raise ConfigureError("needs input 0, and inputs 18 and 19 for its state")
         peepholes = [*operands[9:11], None, operands[11]]
         norms = operands[20:] or [None] * 4
         gates = []

@@ -139,9 +139,9 @@ class SignalFftAutoScale(CustomKernel):
 
 
 def _headroom(samples: Array, bits: Array) -> int:
-    peak = 0
+    peak = np.int64(0)
     for stored in samples:
-        sample = int(stored)
+        sample = np.int64(stored)
         if sample > peak:
             peak = sample
         elif -sample > peak:

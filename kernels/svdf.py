@@ -28,8 +28,8 @@ from microinterp.kernels.recurrent import RecurrentKernel, blank, expect_shape, 
 from microinterp.memory import Tensor
 
 
-def _factor(a: Tensor, b: Tensor, result: Tensor) -> np.float32:
-    return np.float32(a.scale) * np.float32(b.scale) / np.float32(result.scale)
+def _factor(a: Tensor, b: Tensor, result: Tensor) -> float:
+    return a.scale * b.scale / result.scale
 
 
 @register("SVDF", dtypes=FLOAT32 | dtypes("int8"))

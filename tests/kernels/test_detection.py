@@ -52,9 +52,15 @@ def post_process(dtype, columns=7, **changes):
         inputs = [tensor(dtype, (1, BOXES, 4)), tensor(dtype, (1, BOXES, columns))]
         inputs.append(constant(anchors * 0.004, dtype))
     options = {
-        **{"num_classes": 6, "max_detections": 12, "max_classes_per_detection": 1},
-        **{"nms_score_threshold": 0.25, "nms_iou_threshold": 0.3},
-        **{"y_scale": 10.0, "x_scale": 9.0, "h_scale": 5.0, "w_scale": 4.0},
+        "num_classes": 6,
+        "max_detections": 12,
+        "max_classes_per_detection": 1,
+        "nms_score_threshold": 0.25,
+        "nms_iou_threshold": 0.3,
+        "y_scale": 10.0,
+        "x_scale": 9.0,
+        "h_scale": 5.0,
+        "w_scale": 4.0,
     }
     outputs = [tensor("float32")] * 4
     return one_operator("TFLite_Detection_PostProcess", inputs, outputs, **options | changes)

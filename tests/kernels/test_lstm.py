@@ -5,11 +5,13 @@ from microinterp.schema import ConfigureError
 from support import (
     assert_matches_litert,
     assert_matches_micro,
+    assert_same,
     constant,
     every_type,
     one_operator,
     random_feed,
     random_values,
+    run_litert,
     run_microinterp,
     tensor,
 )
@@ -94,6 +96,14 @@ def test_integer_lstm_equals_litert_at_the_extreme_cell_scales(power, engine):
     assert_matches_litert(model, stream(model), engine)
 
 
+def test_integer_peepholes_round_ties_as_litert(engine):
+    inputs, outputs, intermediates = operands("int8", (60, 4, 10), 4, "peephole")
+    for position in (9, 10, 11):
+        inputs[position] = constant(random_values("int8", 21, position) // 32, "int16", scale=1 / 8)
+    options = {"activation": "TANH", "time_major": True, "intermediates": intermediates}
+    assert_matches_litert(one_operator(SEQUENCE, inputs, outputs, **options), None, engine)
+
+
 @every_type(SEQUENCE)
 @pytest.mark.parametrize(("power", "time_major"), [(-11, False), (-14, True)])
 def test_lstm_equals_micro(name, dtype, power, time_major, engine):
@@ -119,7 +129,11 @@ def test_litert_decides_a_layer_that_micro_lacks():
 def test_dynamic_range_lstm_equals_litert(weight_type, parts, asymmetric, engine):
     layer = {"weight_type": weight_type}
     model = lstm(SEQUENCE, "float32", parts, layer=layer, asymmetric_quantize_inputs=asymmetric)
-    assert_matches_litert(model, stream(model), engine, tolerance=5e-5)
+    feeds = stream(model)
+    results, expected = run_microinterp(model, feeds, engine), run_litert(model, feeds)
+    # A last-digit difference can tip an activation into the next of its 255 steps, now and then.
+    assert_same(results, expected, tolerance=2 / 255)
+    assert np.quantile(np.abs(np.subtract(results, expected)), 0.75) < 1e-5
 
 
 @pytest.mark.parametrize("activation", ["RELU", "RELU6", "RELU_N1_TO_1", "SIGN_BIT"])

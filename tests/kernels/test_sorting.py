@@ -32,5 +32,5 @@ def test_top_k_takes_k_at_run_time_and_gives_short_indices(engine):
 
 
 def test_top_k_refuses_more_than_a_row_holds():
-    with pytest.raises(ConfigureError, match="k is 4, but .* has only 3"):
+    with pytest.raises(ConfigureError, match=r"k is 4, but .* has only 3"):
         run_microinterp(top_k("int8", [3], constant(4)), None, "numpy")
