@@ -19,6 +19,9 @@ from microinterp.schema import Array, Shape
 
 LEAST_RUNS, MOST_RUNS = 5, 2000
 
+RESOLUTION = 2e-8
+"""Work of fewer seconds hides behind the reading of the clock."""
+
 
 class LayerTime(NamedTuple):
     operator: str
@@ -30,6 +33,10 @@ class LayerTime(NamedTuple):
     macs: int
     bytes: int
     """Read and written, weights included."""
+
+    @property
+    def has_rate(self) -> bool:
+        return self.macs > 0 and self.seconds > RESOLUTION
 
 
 class Stamp(Loop):

@@ -16,7 +16,7 @@ from microinterp.kernels.kernel import Match
 from microinterp.schema import Array, Model, read_model
 
 # Rough costs in seconds. Only their ratios matter, and those change little between machines.
-NUMPY_PER_OPERATOR, NUMPY_PER_ELEMENT = 4e-5, 1e-8
+NUMPY_PER_OPERATOR, NUMPY_PER_ELEMENT = 2e-5, 5e-9
 LOADING_COMPILED_CODE, COMPILING_PER_OPERATOR = 0.1, 0.03
 
 

@@ -1,5 +1,6 @@
 """`microinterp bench`."""
 
+import re
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -47,16 +48,15 @@ def _print_benchmark(result: "Benchmark") -> None:
     if result.layers:
         total = sum(layer.seconds for layer in result.layers) or 1
         print_table(
-            ["Operator", "Loops", "Output", ">Time", ">Share", ">MACs", ">GMAC/s", ">Bytes"],
+            ["Operator", "Output", ">Time", ">Share", ">MACs", ">GMAC/s", ">Bytes"],
             (
                 [
-                    layer.operator.replace("operator ", ""),
-                    ", ".join(dict.fromkeys(layer.loops)),
-                    list(layer.shape),
+                    re.sub(r"operator |[()]", "", layer.operator),
+                    "x".join(map(str, layer.shape)),
                     duration(layer.seconds),
                     f"{layer.seconds / total:.1%}",
                     f"{layer.macs:,}" if layer.macs else "",
-                    f"{layer.macs / layer.seconds / 1e9:.1f}" if layer.macs * layer.seconds else "",
+                    f"{layer.macs / layer.seconds / 1e9:.1f}" if layer.has_rate else "",
                     f"{layer.bytes:,}",
                 ]
                 for layer in result.layers

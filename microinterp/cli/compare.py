@@ -100,12 +100,12 @@ def _print_comparison(result: "Comparison") -> None:
             ),
         )
     else:
-        sides = [">Differ so far", ">By up to", ">On its own", ">By up to"]
+        sides = [">Differ\nso far", ">By\nup to", ">On its\nown", ">By\nup to"]
         print_table(
-            [">#", "Operator", ">Tensor", "Type", ">Values", *sides, "Verdict"],
+            [">#", "Operator", ">Tensor", ">Values", *sides, "Verdict"],
             (
                 [
-                    *(layer.operator, layer.name, layer.tensor, layer.dtype),
+                    *(layer.operator, layer.name, layer.tensor),
                     f"{layer.accumulated.values:,}",
                     *(f"{layer.accumulated.differing:,}", f"{layer.accumulated.largest:.3g}"),
                     *(f"{layer.isolated.differing:,}", f"{layer.isolated.largest:.3g}"),

@@ -10,10 +10,13 @@ from typing import Any
 
 import numpy as np
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 
 UNLIMITED_WIDTH = 100_000
+
+MOST_UNBROKEN = 17
+"""A narrow terminal folds only columns that are wider than this."""
 
 MOST_FITTED_ROWS = 300
 """Fitting a table to the terminal takes Rich about a millisecond a row."""
@@ -57,18 +60,19 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> No
         _print_long_table(headings, cells)
         return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for heading in headings:
-        if heading.startswith(">"):
-            table.add_column(heading[1:], justify="right", no_wrap=True)
-        else:
-            table.add_column(heading, overflow="fold")
+    for heading, *column in zip(headings, *cells, strict=True):
+        is_brief = max(map(len, column), default=0) <= MOST_UNBROKEN
+        justify: JustifyMethod = "right" if heading.startswith(">") else "left"
+        table.add_column(
+            heading.removeprefix(">"), justify=justify, overflow="fold", no_wrap=is_brief
+        )
     for row in cells:
         table.add_row(*row)
     console().print(table)
 
 
 def _print_long_table(headings: Sequence[str], cells: list[list[str]]) -> None:
-    rows = [[heading.removeprefix(">") for heading in headings], *cells]
+    rows = [[heading.removeprefix(">").replace("\n", " ") for heading in headings], *cells]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     sides = [">" if heading.startswith(">") else "<" for heading in headings]
     form = "  ".join(f"{{:{side}{width}}}" for side, width in zip(sides, widths, strict=True))

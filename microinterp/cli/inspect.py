@@ -50,7 +50,7 @@ def inspect(
 
 def _print_operators(result: "Inspection") -> None:
     print_table(
-        [">#", "Operator", "Inputs", ">Tensor", "Output", ">MACs", ">Weight bytes"],
+        [">#", "Operator", "Inputs", ">Tensor", "Output", ">MACs", ">Weight\nbytes"],
         (
             [
                 operator.number,

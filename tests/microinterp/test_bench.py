@@ -36,7 +36,7 @@ def test_it_works_without_litert(model, monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert", None)
     outcome = command("bench", model, "--seconds", 0, "--layers")
     assert outcome.status == 0
-    assert "2 (FULLY_CONNECTED)" in outcome.out
+    assert "2 FULLY_CONNECTED" in outcome.out
     assert "pip install ai-edge-litert" in outcome.out
 
 

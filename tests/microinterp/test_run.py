@@ -83,7 +83,7 @@ def test_a_little_work_runs_in_numpy_and_much_is_compiled(tmp_path):
 
 def test_middling_work_uses_compiled_code_only_if_it_is_cached(tmp_path):
     model = dense_model(layers=12, width=8)
-    np.zeros((500, 8), np.int8).tofile(path := tmp_path / "x.bin")
+    np.zeros((1000, 8), np.int8).tofile(path := tmp_path / "x.bin")
     engines = [run(model, [path], engine=engine).engine for engine in ("auto", "numba", "auto")]
     assert engines == ["numpy", "numba", "numba"]
 
