@@ -40,8 +40,11 @@ class Finisher:
     def column(self, table: Array, start: int = 0, step: int = 1) -> Column:
         """A table's entries for a vector's lanes, or for every `step`-th from `start`."""
         code, lanes = self.code, self.code.target.lanes // step
-        if np.all(table == table[0]):
-            return lambda position: code.value(table[0], table.dtype, lanes)
+        if not table.any():
+            return lambda position: code.value(0, table.dtype, lanes)
+        if np.all(table == table[0]):  # As data, so that layers with other scales share the code.
+            number = table[:1]
+            return lambda position: code.constant(number)[0].splat(lanes)
         laid_out = np.ascontiguousarray(table[self.order][start::step])
         return lambda position: code.constant(laid_out).load(position // step, lanes)
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.output_stage import Stage
+from microinterp.kernels.loops.product_rows import RowProduct
 from microinterp.kernels.loops.product_vector import VectorProduct
 from microinterp.kernels.loops.product_winograd import WinogradProduct
 from microinterp.kernels.loops.scalar_product import ScalarProduct
@@ -49,6 +50,8 @@ class Convolution(Weighted):
             return
         if not code.target.vector_bytes:
             ScalarProduct(code, self).emit()
+        elif RowProduct.suits(self, code.target):
+            RowProduct(code, self).emit()
         else:
             (WinogradProduct if WinogradProduct.suits(self) else VectorProduct)(code, self).emit()
 

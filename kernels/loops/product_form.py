@@ -7,7 +7,7 @@ import numpy as np
 from microinterp.kernels.codegen import Target
 from microinterp.kernels.codegen.vectors import quad_type
 from microinterp.kernels.loops.weighted import Weighted
-from microinterp.schema import DType
+from microinterp.schema import Array, DType
 
 
 class Form(NamedTuple):
@@ -33,6 +33,19 @@ class Form(NamedTuple):
             is_narrow and target.is_x86 and target.lanes > 1 and x_type == weight_type == np.int16
         )
         return cls(2 if pairs else 1, x_type, -loop.x_zero, weight_type, -loop.weight_zero)
+
+    def shifted(self, weights: Array) -> Array:
+        if self.weight_type.kind == "f":
+            return weights
+        return (weights.astype(np.int32) + self.weight_shift).astype(self.weight_type)
+
+    def starting_sums(self, loop: Weighted) -> Array:
+        """The bias, less what the shifted input's distance from its centre adds."""
+        bias, excess = loop.bias, loop.x_zero + self.x_shift
+        if excess:
+            centred = loop.weights.array()[0].astype(np.int32) - loop.weight_zero
+            bias = bias - excess * centred.sum(axis=(1, 2, 3), dtype=np.int64)
+        return bias.astype(loop.sum_type)
 
 
 def _shift_between(source: DType, target: DType) -> int:

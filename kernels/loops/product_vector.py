@@ -46,7 +46,7 @@ class VectorProduct:
         self.band = Band(code, loop, tiling.band, form.x_type, form.x_shift, slack)
         self.tile = TileProduct(code, loop, form, tiling, self.band.row_stride)
         self.results = Results(code, loop, self.tile.order)
-        self.start = self.results.finisher.column(self._starting_sums())
+        self.start = self.results.finisher.column(form.starting_sums(loop))
         self.late = None if loop.has_fixed_weights else LateWeights(code, loop, form, walk)
         # Weights that stay off centre, to fit a byte, need the sum of each window taken off.
         self.weight_excess = loop.weight_zero + form.weight_shift
@@ -109,18 +109,7 @@ class VectorProduct:
         is_lean = (
             loop.y.size <= 2 * len(weights) and weights.dtype == np.int8 and not loop.weight_zero
         )
-        if not (loop.is_float or is_lean):
-            weights = (weights.astype(np.int32) + form.weight_shift).astype(form.weight_type)
-        return self.tile.packed(weights)
-
-    def _starting_sums(self) -> Array:
-        """The bias, less what the input's distance from its centre adds."""
-        loop = self.loop
-        bias, excess = loop.bias, loop.x_zero + self.form.x_shift
-        if excess:
-            centred = loop.weights.array()[0].astype(np.int32) - loop.weight_zero
-            bias = bias - excess * centred.sum(axis=(1, 2, 3), dtype=np.int64)
-        return bias.astype(loop.sum_type)
+        return self.tile.packed(weights if is_lean else form.shifted(weights))
 
     def _window_sums(self, image: Pointer) -> Pointer:
         """For each pixel of each tile, the sum of its inputs times the weights' excess.

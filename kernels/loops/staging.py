@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from microinterp.kernels.codegen import Function, Operand, Pointer
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.schema import DType
 
@@ -60,15 +60,16 @@ class Band:
         return self._copy
 
     def _convert(self, target: Pointer, source: Pointer, count: int) -> None:
-        def converted(start: Operand, lanes: int) -> Operand:
-            values = source.load(start, lanes).astype(self.dtype)
-            return values + self.code.value(self.shift, self.dtype) if self.shift else values
-
-        write_run(target, count, converted)
+        write_run(target, count, lambda at, n: shifted(source.load(at, n), self.dtype, self.shift))
 
     def _fill(self, target: Pointer, count: int) -> None:
         padding = self.loop.x_zero + self.shift
         write_run(target, count, lambda _, lanes: self.code.value(padding, self.dtype, lanes))
+
+
+def shifted(x: Value, dtype: DType, shift: int) -> Operand:
+    """x + shift in a type that holds the result, though perhaps not the shift."""
+    return x.astype(dtype) + x.code.value(shift, dtype) if shift else x.astype(dtype)
 
 
 def write_run(target: Pointer, count: int, values: Callable[[Operand, int], Operand]) -> None:

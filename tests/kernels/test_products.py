@@ -25,7 +25,7 @@ from support import (
     tensor,
 )
 from support.processors import LESSER_PROCESSORS
-from support.products import MAKERS, Case, convolution, fully_connected
+from support.products import MAKERS, Case, bias_type, convolution, fully_connected
 
 SEEDS = range(5)
 
@@ -106,6 +106,16 @@ def test_float_filters_of_three_rows_agree_to_rounding(shape, padding):
     weights, bias, y = case.filters((channels, 3, 3, image[3]), 0, 9 * image[3])
     operands, window = [case.input(image), weights, bias], {"stride_h": 1, "stride_w": 1}
     model = one_operator("CONV_2D", operands, [y], padding=padding, **window)
+    assert_matches_litert(model, None, "numba")
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int8", "int16"])
+@pytest.mark.parametrize(("rows", "depth", "units"), [(1, 1333, 1), (5, 700, 3), (2, 2048, 4)])
+def test_long_rows_into_few_outputs(rows, depth, units, dtype):
+    case = Case(dtype, units)
+    weights, bias, y = case.filters((units, depth), 0, depth)
+    operands = [case.input((rows, depth)), weights, bias]
+    model = one_operator("FULLY_CONNECTED", operands, [y], **bias_type(bias))
     assert_matches_litert(model, None, "numba")
 
 

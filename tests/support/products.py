@@ -84,7 +84,7 @@ def convolution(case):
     shape = (channels, *taps, depth)
     weights, bias, y = case.filters(shape, 0, np.prod(shape[1:]), narrow_bias=True)
     x = case.input((case.pick(1, 1, 2), *extents, groups * depth))
-    return one_operator("CONV_2D", [x, weights, bias], [y], **options, **_bias_type(bias))
+    return one_operator("CONV_2D", [x, weights, bias], [y], **options, **bias_type(bias))
 
 
 def depthwise(case):
@@ -118,7 +118,7 @@ def fully_connected(case):
         "asymmetric_quantize_inputs": case.pick(False, True),
     }
     operands = [case.input((*lead, depth)), weights, bias]
-    return one_operator("FULLY_CONNECTED", operands, [y], **options, **_bias_type(bias))
+    return one_operator("FULLY_CONNECTED", operands, [y], **options, **bias_type(bias))
 
 
 def batch_matmul(case):
@@ -149,11 +149,11 @@ def transposed(case):
         weights = constant(weights.data, scale=np.resize(weights.quantization.scales, channels))
     x, shape = case.input((batches, *extents, depth)), constant([batches, *size, channels])
     options = {"stride_h": strides[0], "stride_w": strides[1], "activation": case.activation()}
-    options |= {"padding": padding, **_bias_type(bias)}
+    options |= {"padding": padding, **bias_type(bias)}
     return one_operator("TRANSPOSE_CONV", [shape, weights, x, bias], [y], **options)
 
 
-def _bias_type(bias):
+def bias_type(bias):
     return {"quantized_bias_type": bias.dtype.name.upper()}
 
 
