@@ -8,6 +8,16 @@ from microinterp.kernels.codegen import Function, Operand
 from microinterp.kernels.loops.window import Slide
 
 
+def trimmed(slide: Slide) -> tuple[Slide, int]:
+    """The slide without outer taps that only ever meet padding, and how many led the rest."""
+    if not (slide.size and slide.outputs):
+        return slide, 0
+    unreached = max(slide.before - (slide.outputs - 1) * slide.stride, 0)
+    first = min(-(-unreached // slide.dilation), slide.before // slide.dilation, slide.taps - 1)
+    stop = min((slide.before + slide.size - 1) // slide.dilation + 1, slide.taps)
+    return slide._replace(taps=stop - first, before=slide.before - first * slide.dilation), first
+
+
 def interior(slide: Slide) -> range:
     """The outputs whose windows lie wholly on the input."""
     first = slide.inside(0).start

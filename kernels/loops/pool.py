@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
-from microinterp.kernels.loops.edges import edges, interior, taps_inside
+from microinterp.kernels.loops.edges import edges, interior, taps_inside, trimmed
 from microinterp.kernels.loops.folding import Reducer, Tiles, grid, offset
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
@@ -36,7 +36,7 @@ class Pool(Loop):
     ) -> None:
         super().__init__([source], [output])
         self.reducer, self.finish = reducer, finish
-        self.rows, self.columns = _trimmed(rows), _trimmed(columns)
+        self.rows, self.columns = trimmed(rows)[0], trimmed(columns)[0]
 
     @cached_property
     def _cells(self) -> Operand:
@@ -131,12 +131,6 @@ class Pool(Loop):
 def _taps(code: Function, count: Operand) -> Iterator[Operand]:
     is_short = not isinstance(count, Value) and count <= UNROLLED_TAPS
     return iter(range(count)) if is_short else code.range(count)
-
-
-def _trimmed(slide: Slide) -> Slide:
-    """The same windows, without taps so far out that none of them falls on the input."""
-    before, after = min(slide.before, slide.size), min(slide.taps - slide.before, slide.size)
-    return slide._replace(taps=before + after, before=before)
 
 
 def _window(slide: Slide, output: Operand) -> tuple[Operand, Operand]:

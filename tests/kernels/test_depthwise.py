@@ -24,7 +24,7 @@ LAYERS = {
     "strips": ((1, 5, 171, 48), (3, 3), 2, 1),
     "slabs": ((1, 5, 9, 620), (5, 5), 1, 1),
     "interlocking blocks": ((1, 11, 8, 17), (3, 3), 1, 2),
-    "dilation past the image": ((1, 4, 3, 8), (3, 3), 1, 7),
+    "no whole window": ((1, 4, 3, 8), (3, 4), 1, 3),
     "a tall window": ((1, 50, 2, 40), (41, 1), 1, 1),
     "a wide window": ((1, 1, 45, 40), (1, 9), 2, 1),
 }
@@ -54,6 +54,11 @@ def test_equals_litert(name, dtype):
 def test_lesser_processors_give_the_same(name, cpu, monkeypatch):
     monkeypatch.setenv("MICROINTERP_CPU", cpu)
     assert_matches_litert(layer("int8", *LAYERS[name]), None, "numba")
+
+
+@pytest.mark.parametrize(("taps", "dilation"), [((3, 3), 30_000), ((2, 2000), 30)], ids=str)
+def test_taps_far_outside_the_image_cost_nothing(taps, dilation, engine):
+    assert_matches_litert(layer("int8", (1, 4, 4, 16), taps, 1, dilation), None, engine)
 
 
 @pytest.mark.parametrize("zero_point", [0, 255])
