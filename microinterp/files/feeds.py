@@ -111,10 +111,9 @@ class Feeds:
         return ", ".join(map(str, self.ports)) or "none"
 
     def _samples(self, path: Path, position: int) -> Samples:
-        port = self.ports[position]
         with blaming(path):
             samples = self._read_file(path, position)
-        prefix = f"{port.name}: " if len(self.ports) > 1 else ""
+        prefix = f"input {position}: " if len(self.ports) > 1 else ""
         self.notes |= dict.fromkeys(prefix + note for note in samples.notes)
         return samples
 

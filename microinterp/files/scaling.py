@@ -38,7 +38,7 @@ def normalize(
         raise InputError(f"cannot scale by mean {_listed(mean)} and std {_listed(std)}")
     notes.append(f"values become (x - {_listed(mean)}) / {_listed(std)}{source}")
     scaled: Array = (values - np.array(mean, float)) / np.array(std, float)
-    return scaled.reshape(values.shape)
+    return np.asarray(scaled, np.result_type(values, np.float32)).reshape(values.shape)
 
 
 def from_real(values: Array, port: Port, notes: list[str]) -> Array:
