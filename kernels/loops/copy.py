@@ -62,6 +62,9 @@ class Copy(Map):
             emit_move(code, source, dense, code.pointer(source), spare)
             emit_move(code, dense, target, spare, code.pointer(target))
 
+    def reserve(self, code: Function) -> None:
+        self.emit(code)
+
 
 def _bind_rearranged(source: Array, target: Array) -> Callable[[], None]:
     """NumPy pays for each pass along the target's last axis, so a short one is done away with."""

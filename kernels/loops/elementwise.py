@@ -82,11 +82,7 @@ class Map(Loop):
         sweep = Sweep.of(views, count, code.target, cost)
         cycles = views[0].size * (cost + len(views)) / (2 * code.target.lanes)
         outer, total = views[0].shape[: sweep.axis], views[0].shape[sweep.axis]
-        if len(self.outputs) == 1 and self.outputs[0].is_dense:
-            # Each vector is read before it is written, so the output need only never get ahead.
-            for view in (view for view in self.inputs if view.is_dense):
-                growth = len(self.outputs[0].span) - len(view.span)
-                code.may_overlap(self.outputs[0], view, max(growth, 0))
+        Map.reserve(self, code)
         for places in nest(code, outer, views, [code.pointer(v) for v in self.views], cycles):
             sources = [sweep.reader(*pair) for pair in zip(views[:count], places, strict=False)]
             for start, steps in (
@@ -97,6 +93,13 @@ class Map(Loop):
                 results = self.results(*(read(start, steps) for read in sources))
                 for view, place, result in zip(views[count:], places[count:], results, strict=True):
                     sweep.write(view, place, start, steps, result)
+
+    def reserve(self, code: Function) -> None:
+        if len(self.outputs) == 1 and self.outputs[0].is_dense and self.outputs[0].size:
+            # Each vector is read before it is written, so the output need only never get ahead.
+            for view in (view for view in self.inputs if view.is_dense):
+                growth = len(self.outputs[0].span) - len(view.span)
+                code.may_overlap(self.outputs[0], view, max(growth, 0))
 
     def _collapsed(self) -> list[View]:
         return [view if view.shape else view.reshape(1) for view in collapse(*self.views)]
