@@ -16,11 +16,12 @@ def has_pairs(target: Target) -> bool:
     return target.has("dsp")
 
 
-def free_registers(target: Target) -> int:
-    """How many registers arithmetic can use freely."""
+def free_registers(target: Target, dtype: DType) -> int:
+    """How many 32-bit registers arithmetic in this type can use freely."""
     if target.triple.startswith("thumbv6m"):
         return 8
-    return 14 if target.triple.startswith("thumb") or target.is_x86 else 26
+    has_own = dtype.kind == "f" and not target.has("soft-float")
+    return 14 if target.is_x86 or (target.triple.startswith("thumb") and not has_own) else 26
 
 
 def march(
@@ -93,6 +94,11 @@ def _in_turn(x: Value) -> Value:
     if x.dtype.itemsize == 4:
         x.code.do(f'call void asm sideeffect "", "r"({x}) nounwind')
     return x
+
+
+def less_zero_point(x: Value, zero_point: int) -> Operand:
+    """Without a zero point, x keeps its type, which may be a float."""
+    return x.astype(np.int32) - zero_point if zero_point else x
 
 
 def multiply_add(total: Value, a: Operand, b: Operand) -> Operand:

@@ -2,29 +2,18 @@
 
 from collections.abc import Callable
 from functools import cache, reduce
-from typing import Any
 
 import numpy as np
 
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.depthwise_vector import emit_vectors
-from microinterp.kernels.loops.edges import trimmed
-from microinterp.kernels.loops.scalar_depthwise import ScalarDepthwise
-from microinterp.kernels.loops.view import View
+from microinterp.kernels.loops.scalar_depthwise import scalar_depthwise
 from microinterp.kernels.loops.weighted import Weighted
-from microinterp.kernels.loops.window import Slide
 from microinterp.schema import Array
 
 
 class Depthwise(Weighted):
     """The weights are [1, channel, row, column, 1]."""
-
-    def __init__(
-        self, x: View, weights: View, y: View, rows: Slide, columns: Slide, *others: Any
-    ) -> None:
-        (rows, top), (columns, left) = trimmed(rows), trimmed(columns)
-        weights = weights.narrow(2, top, rows.taps).narrow(3, left, columns.taps)
-        super().__init__(x, weights, y, rows, columns, *others)
 
     def bind(self) -> Callable[[], None]:
         x, weights, *extras, y = (view.array() for view in self.views)
@@ -80,10 +69,10 @@ class Depthwise(Weighted):
         if code.target.vector_bytes:
             emit_vectors(code, self)
         else:
-            ScalarDepthwise(code, self).emit()
+            scalar_depthwise(code, self).emit()
 
     def reserve(self, code: Function) -> None:
         if self.y.size and not code.target.vector_bytes:
-            ScalarDepthwise(code, self)
+            scalar_depthwise(code, self)
         else:
             self.emit(code)

@@ -17,6 +17,7 @@ from microinterp.kernels.codegen.scalars import (
     copy_run,
     free_registers,
     has_pairs,
+    less_zero_point,
     load_words,
     march,
     multiply_add,
@@ -24,14 +25,18 @@ from microinterp.kernels.codegen.scalars import (
     pair_dot,
 )
 from microinterp.kernels.loops.scalar_results import ScalarResults
-from microinterp.kernels.loops.view import View
+from microinterp.kernels.loops.scalar_tiling import LONGEST_SIDE
 from microinterp.kernels.loops.weighted import Weighted
+from microinterp.kernels.loops.window import Slide
 
 PLANE_BYTES = 800
 """The scratch that a band aims for. One of a single output row may need more."""
 
 UNROLLED_TAPS = 16
 """The largest window whose rows are all spelled out."""
+
+OPERAND_REGISTERS = 8
+"""What a tile needs beside its sums: a row of weights, two inputs and two addresses."""
 
 Taps: TypeAlias = tuple[int | None, ...]
 """The tap, if any, that meets each element of one word of the plane."""
@@ -43,8 +48,9 @@ class ScalarDepthwise:
     def __init__(self, code: Function, loop: Weighted) -> None:
         self.code, self.loop = code, loop
         # A signal that runs down one column is treated as a row, so that its taps can pair up.
-        is_column = loop.x.shape[2] == 1 and loop.columns.is_identity and loop.rows.taps <= 32
-        self.down, self.across = (2, 1) if is_column and loop.rows.extent() < 400 else (1, 2)
+        is_column = loop.x.shape[2] == 1 and loop.columns.is_identity
+        is_short = loop.rows.taps <= 2 * UNROLLED_TAPS and 2 * loop.rows.extent() <= PLANE_BYTES
+        self.down, self.across = (2, 1) if is_column and is_short else (1, 2)
         slides = {1: loop.rows, 2: loop.columns}
         self.rows, self.columns = rows, columns = slides[self.down], slides[self.across]
         takes_pairs = loop.weights.dtype.itemsize == 1 and np.can_cast(loop.x.dtype, np.int16)
@@ -59,7 +65,7 @@ class ScalarDepthwise:
         self.slots = {taps: slot for slot, taps in enumerate(dict.fromkeys(uses))}
         self.factor_type = np.dtype(np.float32 if loop.is_float else np.int32)
         self.factors = code.scratch(self.factor_type, rows.taps * len(self.slots))
-        self._declare_overlaps()
+        _declare_overlaps(code, loop, self.rows)
 
     @cached_property
     def results(self) -> ScalarResults:
@@ -87,8 +93,9 @@ class ScalarDepthwise:
 
     def _tile_width(self) -> int:
         """The outputs summed together. All tiles of a row must start on a word of the plane."""
-        outputs, registers = self.columns.outputs, free_registers(self.code.target)
-        most = min(max((registers - 8) * 4 // self.loop.sum_type.itemsize, 2), 6)
+        outputs, dtype = self.columns.outputs, self.loop.sum_type
+        spare = free_registers(self.code.target, dtype) - OPERAND_REGISTERS
+        most = min(max(spare * 4 // dtype.itemsize, 2), LONGEST_SIDE)
         if outputs <= most:
             return outputs
         widths = [n for n in range(most, 0, -1) if n * self.columns.stride % self.group == 0]
@@ -106,18 +113,6 @@ class ScalarDepthwise:
                 uses[word].append((output, taps))
         return dict(sorted(uses.items()))
 
-    def _declare_overlaps(self) -> None:
-        loop, y = self.loop, self.loop.y
-
-        def is_alike(view: View) -> bool:
-            return y.is_dense and view.is_dense and view.dtype.itemsize == y.dtype.itemsize
-
-        slides = self.rows, self.columns
-        trails = all(s.outputs <= s.size for s in slides) and self.rows.before < self.rows.reach
-        for view in (loop.x, *loop.extras) if trails else loop.extras:
-            if is_alike(view):
-                self.code.may_overlap(y, view, None)
-
     def _lay_out_weights(self, channel: Operand, bias: Value) -> Operand:
         """Write a channel's weights as `factors`, and return the value that its sums start at."""
         code, loop, strides = self.code, self.loop, self.loop.weights.strides
@@ -128,7 +123,7 @@ class ScalarDepthwise:
             weights: dict[int | None, Value] = {None: zero}
             for tap in range(self.columns.taps):
                 weight = row[tap * strides[self.across + 1]].astype(self.factor_type)
-                weights[tap] = weight - loop.weight_zero if loop.weight_zero else weight
+                weights[tap] = less_zero_point(weight, loop.weight_zero)
                 total.value += weights[tap].astype(loop.sum_type)
             factors = self.factors + i * len(self.slots)
             for taps, slot in self.slots.items():
@@ -209,3 +204,47 @@ class ScalarDepthwise:
             return loaded[at]
 
         return read
+
+
+class ScalarWindow:
+    """The same for a single unpadded window, whose inputs and weights are each read once."""
+
+    def __init__(self, code: Function, loop: Weighted) -> None:
+        self.code, self.loop = code, loop
+        _declare_overlaps(code, loop, loop.rows)
+
+    def emit(self) -> None:
+        code, loop, rows, columns = self.code, self.loop, self.loop.rows, self.loop.columns
+        x, weights = loop.x, loop.weights
+        results = ScalarResults(code, loop, loop.bias.astype(loop.sum_type))
+        down = rows.dilation * x.strides[1], weights.strides[2]
+        across = columns.dilation * x.strides[2], weights.strides[3]
+        (outer, jumps), (inner, steps) = sorted([(rows.taps, down), (columns.taps, across)])
+        for channel in code.range(loop.y.shape[3]):
+            record = results.records + channel * results.record_bytes
+            corner, *ends = (code.pointer(v) + channel * v.strides[3] for v in (x, *results.views))
+            first = code.pointer(weights) + channel * weights.strides[1]
+            total = code.variable(results.start(record))
+            for line, _ in march(outer, 1, (corner, first), jumps):
+                for (inputs, taps), size in march(inner, 8, line, steps):
+                    for at in range(size):
+                        a = less_zero_point(inputs[at * steps[0]], loop.x_zero)
+                        b = less_zero_point(taps[at * steps[1]], loop.weight_zero)
+                        total.value = multiply_add(total.value, a, b)
+            results.write(ends, record, 0, [[total.value]])
+
+
+def scalar_depthwise(code: Function, loop: Weighted) -> ScalarDepthwise | ScalarWindow:
+    """The schedule that suits a layer, with its scratch and overlaps asked for."""
+    is_padded = loop.rows.is_padded or loop.columns.is_padded
+    is_one_window = loop.y.shape[:3] == (1, 1, 1) and not is_padded and 0 not in loop.x.strides
+    return (ScalarWindow if is_one_window else ScalarDepthwise)(code, loop)
+
+
+def _declare_overlaps(code: Function, loop: Weighted, rows: Slide) -> None:
+    """y may lie on x if its rows, in the order of `rows`, never pass those already copied."""
+    y = loop.y
+    trails = all(slide.outputs <= slide.size for slide in (loop.rows, loop.columns))
+    for view in (loop.x, *loop.extras) if trails and rows.before < rows.reach else loop.extras:
+        if y.is_dense and view.is_dense and view.dtype.itemsize == y.dtype.itemsize:
+            code.may_overlap(y, view, None)

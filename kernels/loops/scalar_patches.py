@@ -112,9 +112,8 @@ class Patches:
                 place[at] = word
 
         if source is None:
-            padding = np.full(group, self.loop.x_zero, np.int16).view(
-                np.int32 if group == QUAD else np.int16
-            )
+            zeros = np.full(group, self.loop.x_zero, np.int16)
+            padding = zeros.view(np.int32) if group == QUAD else zeros
             for (place,), _ in march(whole + bool(rest), 1, [target], [pitch]):
                 store(place, padding.tolist())
             return

@@ -7,15 +7,15 @@ once for all channels, so the scratch is tiny and the output can follow the inpu
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from typing import NamedTuple, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Target, Value, Variable
+from microinterp.kernels.codegen import Function, Operand, Pointer, Value, Variable
 from microinterp.kernels.codegen.scalars import (
     byte_pairs,
-    free_registers,
     has_pairs,
+    less_zero_point,
     load_words,
     march,
     multiply_add,
@@ -24,26 +24,16 @@ from microinterp.kernels.codegen.scalars import (
 from microinterp.kernels.loops.moves import emit_move
 from microinterp.kernels.loops.scalar_patches import QUAD, Patches, coordinates, quad_words
 from microinterp.kernels.loops.scalar_results import ScalarResults
+from microinterp.kernels.loops.scalar_tiling import Tile
 from microinterp.kernels.loops.view import View, collapse, dense_strides
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.schema import Array
-
-PATCH_BYTES = 5000
-"""The most scratch that a tile of several pixels may take."""
 
 UNROLLED_PRODUCTS = 48
 """About how many multiplications an inner loop's body is unrolled to."""
 
 Factors: TypeAlias = list[Value]
 """What one pixel or channel brings to a step: a number, or two words of pairs."""
-
-
-class Tile(NamedTuple):
-    """With `gathers` false, the inner loop reads a pointwise input where it lies."""
-
-    pixels: int
-    channels: int
-    gathers: bool
 
 
 class ScalarProduct:
@@ -55,9 +45,8 @@ class ScalarProduct:
         takes_pairs &= loop.x.dtype.kind == "i" or loop.x.dtype.itemsize == 1
         self.group = QUAD if has_pairs(code.target) and takes_pairs and not loop.is_float else 1
         self.length = math.prod(loop.weights.shape[2:])
-        self.is_pointwise = loop.rows.is_identity and loop.columns.is_identity
         self.axis, self.run = self._run_of_pixels()
-        self.tile = tile = self._choose_tile(code.target)
+        self.tile = tile = Tile.of(loop, code.target, self.group, self.run)
         self.patches = Patches(code, loop, tile.pixels, self.group) if tile.gathers else None
         shape = (*loop.weights.shape[:2], self.length)
         flat = loop.weights.try_reshape(shape)
@@ -91,51 +80,13 @@ class ScalarProduct:
     def _run_of_pixels(self) -> tuple[int, int]:
         """(The axis that tiles lie along, how many pixels follow one another at its stride)."""
         loop = self.loop
-        views = [*loop.extras, loop.y, *([loop.x] if self.is_pointwise else [])]
+        is_pointwise = loop.rows.is_identity and loop.columns.is_identity
+        views = [*loop.extras, loop.y, *([loop.x] if is_pointwise else [])]
         planes = [view.select(3, 0) for view in views]
         if loop.weights.shape[0] > 1:
             planes = [plane.narrow(0, 0, 1) for plane in planes]
         axis = max((axis for axis in range(3) if planes[0].shape[axis] > 1), default=0)
         return axis, (1, *collapse(*planes)[0].shape)[-1]
-
-    def _choose_tile(self, target: Target) -> Tile:
-        """The tile with the fewest instructions among those that fit the registers."""
-        loop, is_paired = self.loop, self.group == QUAD
-        width = loop.sum_type.itemsize // 4
-        registers = free_registers(target) - 3 - (is_paired and loop.weight_zero != 0)
-        entry_bytes = 2 if is_paired else loop.x.dtype.itemsize
-
-        def fits(pixels: int, channels: int) -> bool:
-            operands = 2 * min(pixels, channels) + 2 if is_paired else min(pixels, channels) + 1
-            is_small = pixels == 1 or pixels * self.length * entry_bytes <= PATCH_BYTES
-            return pixels * channels * width + operands <= registers and is_small
-
-        def step(pixels: int, channels: int) -> float:
-            if not (pixels and channels):
-                return 0
-            overhead = 1 + 12 * self.group / max(self.length, 1)
-            if is_paired:
-                return 2 * pixels * channels + 3 * channels + max(pixels, 2) + overhead
-            return 2 * pixels * channels + channels + pixels + overhead
-
-        def cost(shape: tuple[int, int]) -> float:
-            down, across = divmod(self.run, shape[0]), divmod(loop.y.shape[3], shape[1])
-            total = sum(
-                rows * columns * step(pixels, channels)
-                for rows, pixels in ((down[0], shape[0]), (1, down[1]))
-                for columns, channels in ((across[0], shape[1]), (1, across[1]))
-            )
-            # A remainder is a second copy of the code.
-            return total * (1 + 0.02 * bool(down[1]) + 0.02 * bool(across[1]))
-
-        shapes = [
-            (pixels, channels)
-            for pixels in range(1, min(self.run, 6) + 1)
-            for channels in range(1, min(loop.y.shape[3], 6) + 1)
-            if fits(pixels, channels)
-        ]
-        pixels, channels = min(shapes, key=cost, default=(1, 1))
-        return Tile(pixels, channels, not self.is_pointwise or (is_paired and pixels > 1))
 
     def _declare_overlaps(self) -> None:
         """A tile's outputs must end below the first input that is still to be read."""
@@ -174,12 +125,11 @@ class ScalarProduct:
         """The weights of each tile's channels as [step, channel, member of a group]."""
         loop, group, count = self.loop, self.group, self.tile.channels
         matrix = loop.weights.array().reshape(loop.y.shape[3], self.length)
-        filled = np.pad(
-            matrix, [(0, 0), (0, -self.length % group)], constant_values=loop.weight_zero
-        )
+        widths = (0, 0), (0, -self.length % group)
+        filled = np.pad(matrix, widths, constant_values=loop.weight_zero)
         steps = filled.reshape(len(matrix), filled.shape[1] // group, group)
         if group == QUAD and loop.x.dtype.itemsize == 2:
-            steps = steps[..., [0, 2, 1, 3]]
+            steps = steps[..., [0, 2, 1, 3]]  # Widened, they then pair with neighbouring inputs.
         whole = len(steps) - len(steps) % count
         tiles = steps[:whole].reshape(whole // count, count, *steps.shape[1:])
         return np.concatenate([tiles.swapaxes(1, 2).ravel(), steps[whole:].swapaxes(0, 1).ravel()])
@@ -198,11 +148,8 @@ class ScalarProduct:
         if loop.weights.shape[0] > 1:
             weights += coordinates(pixel, loop.y.shape[:3])[0] * self._late_strides[0]
         row = -(-self.length // group) * group if loop.has_fixed_weights else self._late_strides[1]
-        starts = [
-            *(_at_pixel(code, view, pixel) for view in results.views),
-            results.records,
-            weights,
-        ]
+        outputs = (_at_pixel(code, view, pixel) for view in results.views)
+        starts = [*outputs, results.records, weights]
         strides = [*(view.strides[3] for view in results.views), results.record_bytes, row]
         for places, count in march(loop.y.shape[3], self.tile.channels, starts, strides):
             *ends, records, panel = places
@@ -254,7 +201,9 @@ class ScalarProduct:
     def _weights(self, at: Pointer, stride: int, channels: int) -> Iterator[Factors]:
         zero = self.loop.weight_zero
         if self.group == 1:
-            yield from ([_less(at[channel * stride], zero)] for channel in range(channels))
+            yield from (
+                [less_zero_point(at[channel * stride], zero)] for channel in range(channels)
+            )
             return
         for channel in range(0, channels, 2):
             for word in load_words(at + channel * stride, min(channels - channel, 2)):
@@ -263,11 +212,7 @@ class ScalarProduct:
     def _inputs(self, at: Pointer, filled: int) -> Factors:
         if self.group == QUAD:
             return load_words(at, 2) if self.patches else quad_words(at, filled)
-        return [_less(at[0], 0 if self.loop.has_fixed_weights else self.loop.x_zero)]
-
-
-def _less(x: Value, zero_point: int) -> Operand:
-    return x.astype(np.int32) - zero_point if zero_point else x
+        return [less_zero_point(at[0], 0 if self.loop.has_fixed_weights else self.loop.x_zero)]
 
 
 def _at_pixel(code: Function, view: View, pixel: Operand) -> Pointer:

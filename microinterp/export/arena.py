@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, TypeAlias
 
+from microinterp.export.rewrites import device_loops
 from microinterp.export.shifting import plan_with_shifts
-from microinterp.export.stepping import step_by_step
 from microinterp.export.targets import find_target
 from microinterp.graph import Graph
 from microinterp.kernels.codegen import Function, Target
@@ -64,7 +64,7 @@ def plan_device(graph: Graph, target: Target | None = None) -> DevicePlan:
             loop.reserve(code)
         return code
 
-    return plan_arena(graph, step_by_step(graph), written)
+    return plan_arena(graph, device_loops(graph, chosen), written)
 
 
 def plan_arena(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from microinterp.export.arena import DevicePlan, plan_arena
 from microinterp.export.header import write_header
-from microinterp.export.stepping import step_by_step
+from microinterp.export.rewrites import device_loops
 from microinterp.export.targets import FloatAbi, find_target
 from microinterp.graph import Graph, build_graph
 from microinterp.kernels import REGISTRY
@@ -72,7 +72,7 @@ def export(
     subgraph = _subgraph_of(record, signature)
     graph = build_graph(record, subgraph, match=match, kernels=kernels, limits=limits)
     _check_exportable(graph)
-    loops, reset = step_by_step(graph), graph.reset_loops()
+    loops, reset = device_loops(graph, processor), graph.reset_loops()
     program = Program([*loops, *reset], processor, progress)
     plan = plan_arena(graph, loops, lambda loop: program.steps[loop].code)
     limits.check("arena_bytes", plan.arena_bytes, "the arena's size in bytes")

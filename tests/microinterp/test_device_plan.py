@@ -10,8 +10,8 @@ from microinterp.export.shifting import plan_with_shifts
 from microinterp.graph import build_graph
 from microinterp.memory import Buffer, Overlap, plan
 from microinterp.schema import one_operator, read_model
-from support import assert_same, corpus_model, random_feed, run_microinterp
-from support.devices import BOARDS, run_exported
+from support import corpus_model
+from support.devices import BOARDS, assert_equals_host, with_feeds
 from support.networks import network
 from support.products import Case
 
@@ -90,12 +90,31 @@ def test_a_layer_takes_little_more_than_its_input(operator, filters, axis, most)
     assert 32 * 32 * 16 < planned(model).arena_bytes < most * 32 * 32 * 16
 
 
+@pytest.mark.parametrize(
+    ("shape", "taps", "multiplier", "options", "most"),
+    [
+        ((1, 40, 40, 3), (3, 3), 4, {"padding": "SAME", "stride_h": 2, "stride_w": 2}, 10_500),
+        ((1, 11, 3, 7), (11, 3), 1, {"padding": "VALID", "stride_h": 1, "stride_w": 1}, 240),
+        ((1, 30, 1, 9), (5, 1), 1, {"padding": "SAME", "stride_h": 1, "stride_w": 1}, 400),
+        ((1, 70, 61, 2), (5, 3), 1, {"padding": "SAME", "stride_h": 3, "stride_w": 1}, 9_500),
+    ],
+    ids=["multiplier", "one window", "one column", "several bands"],
+)
+@pytest.mark.parametrize("target", ["cortex-m0plus", "cortex-m4"])
+def test_depthwise_layers_are_small_and_exact(
+    target, shape, taps, multiplier, options, most, tmp_path
+):
+    case = Case("int8", 1)
+    weights, bias, y = case.filters((1, *taps, shape[3] * multiplier), 3, np.prod(taps))
+    model = one_operator("DEPTHWISE_CONV_2D", [case.input(shape), weights, bias], [y], **options)
+    assert planned(model).arena_bytes <= most
+    assert_equals_host(BOARDS[target], [with_feeds(model)], tmp_path)
+
+
 def test_a_model_with_shifted_tensors_equals_the_host(tmp_path):
     candidates = (network("int8", seed) for seed in range(100, 200))
     model = next(m for m in candidates if any(isinstance(k, tuple) for k in planned(m).placements))
-    feeds = [random_feed(model)]
-    [outcome] = run_exported(BOARDS["cortex-m0plus"], [(model, feeds)], tmp_path)
-    assert_same(outcome.outputs, run_microinterp(model, feeds, "numpy"), tolerance=0)
+    assert_equals_host(BOARDS["cortex-m0plus"], [with_feeds(model)], tmp_path)
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -18,24 +18,21 @@ from support import (
     run_microinterp,
     tensor,
 )
-from support.devices import BOARDS, FIRMWARE, RESET, cortex_m, run_command, run_exported
+from support.devices import (
+    BOARDS,
+    FIRMWARE,
+    RESET,
+    assert_equals_host,
+    cortex_m,
+    run_command,
+    run_exported,
+    with_feeds,
+)
 from support.models import accumulator, apply, counting_loop
 from support.networks import network
 from support.products import MAKERS, Case
 
 DIGITS = (ROOT / "examples/digits/digits.tflite").read_bytes()
-
-
-def with_feeds(model, count=1):
-    return model, [random_feed(model, seed) for seed in range(count)]
-
-
-def assert_equals_host(board, jobs, folder, match="litert", **options):
-    """Integers must be equal, and floats close."""
-    outcomes = run_exported(board, jobs, folder, match=match, **options)
-    for (model, feeds), outcome in zip(jobs, outcomes, strict=True):
-        assert not any(outcome.statuses)
-        assert_same(outcome.outputs, run_microinterp(model, feeds, "numpy", match))
 
 
 def products(seed):

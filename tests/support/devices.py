@@ -12,6 +12,8 @@ from microinterp.export import export
 from microinterp.graph import build_graph
 from microinterp.schema import read_model
 from support.paths import ROOT
+from support.running import assert_same, run_microinterp
+from support.tensors import random_feed
 
 FIRMWARE = ROOT / "examples/firmware"
 RUNNER = Path(__file__).with_name("runner.h")
@@ -132,6 +134,18 @@ def run_exported(board, jobs, folder, **options):
         return [
             _read(file, feeds, outputs) for (_, feeds), outputs in zip(jobs, results, strict=True)
         ]
+
+
+def with_feeds(model, count=1):
+    return model, [random_feed(model, seed) for seed in range(count)]
+
+
+def assert_equals_host(board, jobs, folder, match="litert", **options):
+    """Integers must be equal, and floats close."""
+    outcomes = run_exported(board, jobs, folder, match=match, **options)
+    for (model, feeds), outcome in zip(jobs, outcomes, strict=True):
+        assert not any(outcome.statuses)
+        assert_same(outcome.outputs, run_microinterp(model, feeds, "numpy", match))
 
 
 def _inference(name, feed, outputs):
