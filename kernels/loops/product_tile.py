@@ -10,8 +10,9 @@ import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
 from microinterp.kernels.codegen.vectors import dot
+from microinterp.kernels.loops.folding import Tiles
 from microinterp.kernels.loops.product_form import Form
-from microinterp.kernels.loops.product_tiling import IN_FLIGHT, Tiling, parts, stepping_back
+from microinterp.kernels.loops.product_tiling import IN_FLIGHT, Tiling, parts
 from microinterp.kernels.loops.product_weights import Walk, by_step, in_panels
 from microinterp.kernels.loops.results import Piece, Sums
 from microinterp.kernels.loops.weighted import Weighted
@@ -54,10 +55,10 @@ class TileProduct:
         """Each tile of a band: its number, row, column, and its first window's corner."""
         loop, tiling = self.loop, self.tiling
         for i in self.code.range(self.per_band // self._across):
-            row = stepping_back(i, tiling.rows, tiling.band)
+            row = Tiles(tiling.band, tiling.rows).start(i)
             line = image + row * (loop.rows.stride * self._row_stride)
             for j in self.code.range(self._across):
-                column = stepping_back(j, self._width, loop.y.shape[2])
+                column = Tiles(loop.y.shape[2], self._width).start(j)
                 corner = line + column * (loop.columns.stride * loop.x.shape[3])
                 yield i * self._across + j, row, column, corner
 

@@ -3,9 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from microinterp.kernels.codegen import Operand, Target
+from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.product_form import Form
 from microinterp.kernels.loops.weighted import Weighted
 
@@ -29,12 +27,6 @@ def parts(total: int, size: int) -> int:
 def balanced(total: int, most: int) -> int:
     """The smallest size that covers `total` in as few parts as `most` does."""
     return parts(total, parts(total, most))
-
-
-def stepping_back(index: Operand, size: int, total: int) -> Operand:
-    """The start of part `index`. The last part overlaps the one before it and ends at `total`."""
-    start = index * size
-    return np.minimum(start, total - size) if total % size else start
 
 
 class Tiling(NamedTuple):

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer
+from microinterp.kernels.loops.folding import Tiles
 from microinterp.kernels.loops.product_form import Form
 from microinterp.kernels.loops.product_tile import TileProduct
-from microinterp.kernels.loops.product_tiling import Tiling, parts, stepping_back
+from microinterp.kernels.loops.product_tiling import Tiling, parts
 from microinterp.kernels.loops.product_weights import LateWeights, Walk
 from microinterp.kernels.loops.results import Results
 from microinterp.kernels.loops.staging import Band
@@ -59,7 +60,7 @@ class VectorProduct:
         whole, rest = divmod(self.tile.channels, block)
         for item in code.share(batches * bands * teams, tiling.cycles):
             team, job = item // (batches * bands), item % (batches * bands)
-            batch, top = job // bands, stepping_back(job % bands, tiling.band, height)
+            batch, top = job // bands, Tiles(height, tiling.band).start(job % bands)
             image = self.band.fetch(batch, top)
             weights = self.late.pack(batch) if self.late else code.constant(self._panels)
             excess = self._window_sums(image) if self.weight_excess else None

@@ -9,9 +9,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, fma
+from microinterp.kernels.loops.folding import Tiles
 from microinterp.kernels.loops.product_form import Form
 from microinterp.kernels.loops.product_tile import TileProduct
-from microinterp.kernels.loops.product_tiling import Tiling, parts, stepping_back
+from microinterp.kernels.loops.product_tiling import Tiling, parts
 from microinterp.kernels.loops.results import Results
 from microinterp.kernels.loops.staging import Band
 from microinterp.kernels.loops.weighted import Weighted
@@ -94,7 +95,7 @@ class WinogradProduct:
         rows = OUTPUTS * self.tiling.rows
         bands = parts(height, rows)
         for item in code.share(batches * bands, POINTS * self.tiling.cycles):
-            batch, top = item // bands, stepping_back(item % bands, rows, height)
+            batch, top = item // bands, Tiles(height, rows).start(item % bands)
             self._mix_band(self.band.fetch(batch, top))
             for channel, count in code.blocks(
                 self.tile.channels, self.tiling.vectors * self.tile.lanes

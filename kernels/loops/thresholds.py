@@ -71,7 +71,8 @@ def float_form(stage: Rescale, low: Array, high: Array) -> tuple[Array, Array, A
     so the outer one adds no error. What the inner one adds is met by nudging the offset.
     """
     slope, exact_offset = Line.of(stage)
-    found = thresholds(stage) if slope.max() < 1 and np.abs([low, high]).max() < 2**31 - 4 else None
+    fits = np.all(np.abs([low, high]) * np.maximum(slope, 1) < 2**31 - 2**8)
+    found = thresholds(stage) if fits else None
     if found is None:
         return None
     if len(slope) == 1:

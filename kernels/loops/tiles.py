@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microinterp.kernels.codegen import Pointer, Target, Value, concatenate
+from microinterp.kernels.loops.folding import floor_power
 from microinterp.kernels.loops.view import View
 from microinterp.schema import Array, Shape
 
@@ -35,18 +36,14 @@ def _transposing(source: View, target: View, machine: Target) -> Tile | None:
     if target.strides[-1] != 1 or 1 not in source.strides[:-1]:
         return None
     axis, width = source.strides.index(1), source.dtype.itemsize
-    side = min(SEGMENT_BYTES // width, _power_of_two(min(source.shape[axis], source.shape[-1])))
+    side = min(SEGMENT_BYTES // width, floor_power(min(source.shape[axis], source.shape[-1])))
     if side < min(SEGMENT_BYTES // width, 8):
         return None
-    rows = min(machine.vector_bytes // width, _power_of_two(source.shape[-1]), 32)
+    rows = min(machine.vector_bytes // width, floor_power(source.shape[-1]), 32)
     extents = [1] * len(source.shape)
     extents[axis], extents[-1] = side, rows
     move = partial(_transpose, rows, side, source.strides[-1], target.strides[axis])
     return Tile(tuple(extents), move)
-
-
-def _power_of_two(at_most: int) -> int:
-    return 1 << (at_most.bit_length() - 1)
 
 
 def _transpose(
@@ -77,7 +74,7 @@ def _shuffling(source: View, target: View, machine: Target) -> Tile | None:
         return None
     indices = np.indices(extents).reshape(len(extents), -1)
     read, written = source.strides @ indices, target.strides @ indices
-    load_lanes = min(lanes, _power_of_two(int(np.ptp(read)) + 1))
+    load_lanes = min(lanes, floor_power(int(np.ptp(read)) + 1))
     loads = _covering(read, load_lanes)
     holder = np.searchsorted(loads, read, side="right") - 1
     picks = holder * load_lanes + read - np.array(loads)[holder]

@@ -2,13 +2,15 @@
 
 import copy
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Self
 
 import numpy as np
 
 from microinterp.kernels.codegen import Operand
+from microinterp.kernels.loops.array_stage import array_stage
+from microinterp.kernels.loops.edges import trimmed
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.output_stage import Rescale, Stage
@@ -38,6 +40,8 @@ class Weighted(Loop):
         stage: Stage,
         zero_points: tuple[int, int] = (0, 0),
     ) -> None:
+        (rows, top), (columns, left) = trimmed(rows), trimmed(columns)
+        weights = weights.narrow(2, top, rows.taps).narrow(3, left, columns.taps)
         if isinstance(stage, Rescale) and not (stage.rises or zero_points[1]):
             weights, stage = _mirrored(weights, stage)
         super().__init__([x, weights], [y])
@@ -185,12 +189,13 @@ class Weighted(Loop):
             for row in range(0, height, rows):
                 yield slice(sample, sample + samples), slice(row, row + rows)
 
+    @cached_property
+    def _array_stage(self) -> Callable[[Array], Array]:
+        return array_stage(self.stage, self.y.shape, self.sum_type)
+
     def outputs_of(self, sums: Array, *extras: Array) -> Operand:
         """A piece of y from its sums, which this may overwrite."""
-        sums = sums.astype(self.sum_type, copy=False)
-        if self.stage.bias is not None:
-            sums += self.stage.bias
-        result = self.stage.formula(sums, *self.stage.tables)
+        result = self._array_stage(sums)
         if self.epilogue:
             return self.epilogue(result.astype(self.stage_type, copy=False), *extras)
         return result

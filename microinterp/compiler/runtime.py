@@ -92,7 +92,7 @@ def _python(code: Function, name: str, *arguments: Operand) -> Value:
 
 
 def _call(code: Function) -> None:
-    """The body of a builtin whose `self` is (the table's address, None, `fail`, ...). See `builtin`."""
+    """The body of a builtin whose `self` is (the table's address, None, `fail`, ...)."""
     own = code.emit("ptrtoint ptr %base to i64", np.int64)
     table = address(
         _python(code, "PyLong_AsVoidPtr", _python(code, "PyTuple_GetItem", own, 0)), np.int64

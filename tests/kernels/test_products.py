@@ -73,10 +73,12 @@ def test_lesser_processors_give_the_same(cpu, dtype, monkeypatch):
 @pytest.mark.parametrize("name", ["CONV_2D", "FULLY_CONNECTED"])
 def test_rounding_is_exact_for_every_sum(name, activation, engine, rng):
     """Two inputs and the weights (1, 127) sweep each channel through 32,000 sums, ties included."""
-    scales = np.concatenate([2.0 ** -np.arange(1, 9), [3 / 512], rng.uniform(0.002, 0.02, 55)])
+    scales = np.concatenate(
+        [2.0 ** -np.arange(1, 9), [3 / 512], rng.uniform(0.002, 0.02, 55), [1.7]]
+    )
     pairs = np.stack(np.meshgrid(*[np.arange(-128, 128, dtype=np.int8)] * 2), axis=-1)
     lead = (1, 1) if name == "CONV_2D" else ()
-    for part in scales[:16], scales[16:]:
+    for part in scales[:16], scales[16:-1], scales[-3:]:
         weights = np.broadcast_to(np.int8([1, 127]), (len(part), *lead, 2))
         operands = [
             tensor("int8", (1, 256, 256, 2), 1.0),
@@ -117,6 +119,14 @@ def test_long_rows_into_few_outputs(rows, depth, units, dtype):
     operands = [case.input((rows, depth)), weights, bias]
     model = one_operator("FULLY_CONNECTED", operands, [y], **bias_type(bias))
     assert_matches_litert(model, None, "numba")
+
+
+def test_a_huge_dilation_needs_no_huge_padding(engine):
+    case = Case("int8", 0)
+    weights, bias, y = case.filters((4, 3, 3, 64), 0, 64)
+    window = {"stride_h": 1, "stride_w": 1, "dilation_h_factor": 30000, "dilation_w_factor": 30000}
+    model = one_operator("CONV_2D", [case.input((1, 5, 5, 64)), weights, bias], [y], **window)
+    assert_matches_litert(model, None, engine)
 
 
 def test_sums_do_not_overflow(engine):
