@@ -5,6 +5,7 @@ from typing import Literal
 
 import numpy as np
 
+from microinterp.kernels.codegen.function import Function
 from microinterp.kernels.codegen.pointer import Pointer
 from microinterp.kernels.codegen.target import Target
 from microinterp.kernels.codegen.value import Operand, Value
@@ -58,6 +59,13 @@ def _hidden(place: Pointer) -> Pointer:
 def in_register(x: Value) -> Value:
     """An int32 that LLVM cannot see through, and so cannot split or reorder the making of."""
     return x.code.emit(f'call i32 asm "", "=r,0"({x}) nounwind memory(none)', x.dtype)
+
+
+def vacate_registers(code: Function) -> None:
+    """Send all that outer loops hold to the stack, or LLVM may spill an inner loop's sums."""
+    if has_pairs(code.target):
+        clobbers = ",".join(f"~{{{name}}}" for name in [*(f"r{n}" for n in range(13)), "lr"])
+        code.do(f'call void asm sideeffect "", "{clobbers}"() nounwind')
 
 
 def load_words(source: Pointer, count: int) -> list[Value]:

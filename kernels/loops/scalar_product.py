@@ -20,6 +20,7 @@ from microinterp.kernels.codegen.scalars import (
     march,
     multiply_add,
     pair_dot,
+    vacate_registers,
 )
 from microinterp.kernels.loops.moves import emit_move
 from microinterp.kernels.loops.scalar_patches import QUAD, Patches, coordinates, quad_words
@@ -31,6 +32,12 @@ from microinterp.schema import Array
 
 UNROLLED_PRODUCTS = 48
 """About how many multiplications an inner loop's body is unrolled to."""
+
+LONG_WINDOW = 64
+"""Beyond this many elements, the inner loop is all that matters to the speed."""
+
+MOST_PIXELS = 1 << 22
+"""A lead is worked out pixel by pixel, so an image far beyond any microcontroller gets none."""
 
 Factors: TypeAlias = list[Value]
 """What one pixel or channel brings to a step: a number, or two words of pairs."""
@@ -92,7 +99,7 @@ class ScalarProduct:
         """A tile's outputs must end below the first input that is still to be read."""
         loop, tile, rows, columns = self.loop, self.tile, self.loop.rows, self.loop.columns
         x, y = loop.x, loop.y
-        if min(*x.strides, *y.strides) < 0 or not x.size:
+        if min(*x.strides, *y.strides) < 0 or not x.size or y.size // y.shape[3] > MOST_PIXELS:
             return
         batch, row, column = np.indices(y.shape[:3], sparse=True)
         top, left = (
@@ -153,6 +160,8 @@ class ScalarProduct:
         strides = [*(view.strides[3] for view in results.views), results.record_bytes, row]
         for places, count in march(loop.y.shape[3], self.tile.channels, starts, strides):
             *ends, records, panel = places
+            if self.length > LONG_WINDOW:
+                vacate_registers(code)
             firsts = [results.start(records + c * results.record_bytes) for c in range(count)]
             sums = [[code.variable(first) for _ in range(pixels)] for first in firsts]
             steps = (group, count * group) if loop.has_fixed_weights else self._late_strides[1:]

@@ -93,54 +93,59 @@ class ScalarResults:
 
 
 def _integer_form(stage: Rescale, bound: int) -> Form | None:
-    """The stage as (x * fraction / 2^32 + addend) >> shift, if that is exact for |x| <= bound.
+    """The stage as ((x << left) * fraction / 2^32 + addend) >> right, if exact for |x| <= bound.
 
     The fraction lies between 2^31 and 2^32. As an int32 it is 2^32 less, and adding x makes up for
     that. The addend holds the half that rounds the shift and, if it has room, the zero point.
     """
-    if not stage.rises or bound >= 1 << 31:
-        return None
-    mantissa, exponent = stage.multiplier
+    is_double, (mantissa, exponent) = stage.rounding == "double", stage.multiplier
     # A factor that vanishes gives zero, as does the least that does not.
-    shift = np.where(mantissa == 0, 31, -exponent)
-    if shift.min() < 1:
+    exponent = np.where(mantissa == 0, -31, exponent)
+    # A single rounding is the right shift's, so it needs one.
+    right = np.maximum(-exponent, 0 if is_double else 1)
+    left = right + exponent
+    if not stage.rises or bound << int(left.max()) >= 1 << 31:
         return None
-    is_double = stage.rounding == "double"
     if stage.rounding == "float64":
-        fraction = _proved_fraction(stage, shift)
+        fraction = _proved_fraction(stage, left, right)
         if fraction is None:
             return None
     else:
         exact = mantissa << 1 if is_double else stage.multiplier.short_mantissa << 17
         fraction = np.maximum(exact, 1 << 31)
-    room = (1 << 31) - 2 - (bound * fraction >> 32)
+    room = (1 << 31) - 2 - ((bound << left) * fraction >> 32)
     for folded in stage.zero_point, 0:
-        addend = (2 * folded + 1) << (shift - 1)
+        addend = (2 * folded + 1) << right >> 1
         if np.all(np.abs(addend) <= room):
             break
     else:
         return None
+    # A second rounding sends negative ties away from zero, so there a negative sum takes one off.
+    sign_mask = np.where((right > 0) & is_double & (not stage.is_rectified), -1, 0)
 
-    def formula(x: Value, fraction: Value, addend: Value, shift: Value) -> Operand:
-        if is_double and not stage.is_rectified:
-            addend = addend + (x >> 31)  # Negative ties go away from zero.
-        high = high_word(x, fraction, x + addend, "up" if is_double else "down")
-        return clamp((high >> shift) + (stage.zero_point - folded), stage.low, stage.high)
+    def formula(x: Operand, *entries: Value) -> Operand:
+        fraction, addend, left, right, sign_mask = (entry.astype(np.int32) for entry in entries)
+        x = x << left
+        total = x + (addend + (x >> 31 & sign_mask))
+        high = high_word(x, fraction, total, "up" if is_double else "down")
+        return clamp((high >> right) + (stage.zero_point - folded), stage.low, stage.high)
 
-    return formula, [table.astype(np.int32) for table in (fraction, addend, shift)]
+    words = [table.astype(np.int32) for table in (fraction, addend)]
+    return formula, words + [table.astype(np.int8) for table in (left, right, sign_mask)]
 
 
-def _proved_fraction(stage: Rescale, shift: Array) -> Array | None:
+def _proved_fraction(stage: Rescale, left: Array, right: Array) -> Array | None:
     """Fractions with which one rounding in integers steps exactly where float64 does."""
     found = thresholds(stage)
     if found is None:
         return None
     sums, limits = found.sums.astype(np.int64), np.iinfo(np.int32)
-    nearest = np.floor(np.ldexp(stage.factors, 32 + shift)).astype(np.int64) + 1
+    nearest = np.floor(np.ldexp(stage.factors, 32 + right - left)).astype(np.int64) + 1
     proved: Array = np.zeros_like(nearest)
     for nudge in _NUDGES:
         fraction = np.clip(nearest + nudge, 1 << 31, (1 << 32) - 1)
-        at, below = (((x * fraction >> 32) + (1 << shift - 1)) >> shift for x in (sums, sums - 1))
+        highs = (x * fraction >> 32 - left for x in (sums, sums - 1))
+        at, below = (high + (1 << right - 1) >> right for high in highs)
         # A threshold at an end of int32 stands for one beyond it, and has only its inner side.
         agrees = (at >= found.levels) | (sums >= limits.max - 1)
         agrees &= (below < found.levels) | (sums <= limits.min + 2)

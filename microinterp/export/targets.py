@@ -22,7 +22,7 @@ class Core(NamedTuple):
 
 _ANY_ABI: tuple[FloatAbi, ...] = ("hard", "softfp", "soft")
 
-# Double precision and Helium are optional on the cores that can have them, so neither is used.
+# Parts may lack the Cortex-M7's double precision and the Cortex-M55's Helium, so neither is used.
 CORES = {
     "cortex-m0plus": Core("thumbv6m-unknown-none-eabi", "cortex-m0plus", "strict-align", ("soft",)),
     "cortex-m4": Core("thumbv7em-unknown-none-eabi", "cortex-m4", "dsp", _ANY_ABI),

@@ -74,6 +74,28 @@ def test_products_equal_the_host(target, seed, tmp_path):
     assert_equals_host(BOARDS[target], list(products(seed)), tmp_path)
 
 
+@pytest.mark.parametrize("activation", ["NONE", "RELU"])
+def test_rounding_is_exact_for_every_sum(activation, tmp_path, rng):
+    """Two inputs and the weights (1, 127) sweep each channel through its ties, at any factor."""
+    grid = np.meshgrid(np.arange(-128, 128), np.arange(-3, 4))
+    pairs, jobs = np.stack(grid, axis=-1)[None], []
+    small = np.concatenate(
+        [2.0 ** -np.arange(2, 8), [3 / 64, 1e-8, 1e-12], rng.uniform(0.01, 0.4, 4)]
+    )
+    large = np.concatenate([[0.25, 0.5, 0.75, 1, 1.5, 4], rng.uniform(0.5, 3, 3)])
+    forms = itertools.product([small, large], ["CONV_2D", "FULLY_CONNECTED"], ["int8", "int16"])
+    for scales, name, dtype in forms:
+        lead, window = ((1, 1), {"stride_h": 1, "stride_w": 1}) if name == "CONV_2D" else ((), {})
+        weights = constant(np.tile(np.int8([1, 127]), (len(scales), *lead, 1)), scale=scales)
+        bias = constant(
+            np.zeros(len(scales), "int32" if dtype == "int8" else "int64"), scale=scales
+        )
+        x, y = tensor(dtype, pairs.shape, 1.0), tensor(dtype, (), 1.0, -7 * (dtype == "int8"))
+        model = one_operator(name, [x, weights, bias], [y], activation=activation, **window)
+        jobs.append((model, [[pairs.astype(dtype)]]))
+    assert_equals_host(BOARDS["cortex-m4"], jobs, tmp_path)
+
+
 def test_neon_dot_products_equal_the_host(tmp_path):
     plain = find_target("aarch64-linux")
     target = dataclasses.replace(plain, features=plain.features | {"dotprod"})
