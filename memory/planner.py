@@ -109,6 +109,11 @@ def _demand(buffers: Sequence[Buffer], leads: dict[tuple[int, int], int]) -> lis
         changes[first] += size
         changes[last + 1] -= size
     demand = list(accumulate(changes))
+    # The inputs stay apart from one another, so they share what the least lead leaves of an output.
+    shares: dict[int, tuple[int, int]] = {}
     for (low, high), lead in leads.items():
-        demand[buffers[low].first] -= min(buffers[low].size - lead, buffers[high].size)
+        room, inputs = shares.get(low, (0, 0))
+        shares[low] = max(room, buffers[low].size - lead), inputs + buffers[high].size
+    for low, share in shares.items():
+        demand[buffers[low].first] -= min(share)
     return demand
