@@ -73,8 +73,11 @@ class Pool(Loop):
         lanes = self.reducer.lanes(code.target)
         whole = interior(columns)
         cycles = output.size * self.rows.taps * columns.taps / lanes
-        # Each row of outputs must end below the first row that it reads.
-        images, ys = np.indices(output.shape[:2], sparse=True)
+        # Each row of outputs must end below the first row that it reads. That gap changes evenly,
+        # but for where windows leave the padding, so it is least there or at an end.
+        last, turn = self.rows.outputs - 1, self.rows.before // self.rows.stride
+        images = np.array([[0], [output.shape[0] - 1]])
+        ys = np.minimum([0, turn, turn + 1, last], last)
         ends = images * output.strides[0] + ys * output.strides[1] + output.shape[2] * channels
         tops = images * source.strides[0] + _window(self.rows, ys)[0] * source.strides[1]
         lead = ends * output.dtype.itemsize - tops * source.dtype.itemsize
