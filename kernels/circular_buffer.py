@@ -20,6 +20,7 @@ from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.state import State
+from microinterp.kernels.streaming import shift_in
 from microinterp.memory import Tensor
 
 _UNSTRIDED_SLOTS = (5, 13, 25)
@@ -45,8 +46,7 @@ class CircularBuffer(CustomKernel):
         expect(x.shape[1] == 1 and slots, f"{x} must fill one slot along axis 1 of {y}")
         y.shape = (x.shape[0], slots, *x.shape[2:])
         window = View.of(y if y.is_variable else self.state(y.dtype, *y.shape))
-        yield Copy(window.narrow(1, 1, slots - 1), window.narrow(1, 0, slots - 1))
-        yield Copy(x, window.narrow(1, slots - 1, 1))
+        yield from shift_in(window, View.of(x), axis=1)
         if not y.is_variable:
             yield Copy(window, y)
 

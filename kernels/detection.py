@@ -56,6 +56,9 @@ class DetectionPostProcess(CustomKernel):
         expect(0 < most_overlap <= 1, f"nms_iou_threshold is {most_overlap}; it must be in (0, 1]")
         shapes = [(1, most * labels, 4), (1, most * labels), (1, most * labels), (1,)]
         for output, shape in zip(self.outputs, shapes, strict=True):
+            if not output.is_variable:
+                # LiteRT gives floats whatever the file declares.
+                output.dtype, output.quantization = np.dtype(np.float32), None
             yield Copy(View.constant(0, np.float32), shape_output(output, np.float32, *shape))
 
         keys = yield from self._candidate_scores(scores)

@@ -11,29 +11,29 @@ from microinterp.kernels.kernel import FLOAT32, dtypes, expect, register
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Loop
-from microinterp.kernels.loops.sequential import Sequential
 from microinterp.kernels.loops.steps import steps
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
-from microinterp.schema import Array
 
 
-def continued(history: View, news: View) -> Generator[Loop, None, View]:
-    """`history` and then `news` along the last axis, whose end becomes the next history."""
-    *rows, kept = history.shape
-    added = news.shape[-1]
-    joined = View.of(Tensor(news.dtype, (*rows, kept + added)))
-    yield Copy(history, joined.narrow(-1, 0, kept))
-    yield Copy(news, joined.narrow(-1, kept, added))
-    yield Copy(joined.narrow(-1, added, kept), history)
-    return joined
+def shift_in(window: View, newest: View, axis: int) -> Iterator[Loop]:
+    """Drop a window's first index along an axis, and put `newest` at its end."""
+    kept = window.shape[axis] - 1
+    yield Copy(window.narrow(axis, 1, kept), window.narrow(axis, 0, kept))
+    yield Copy(newest, window.narrow(axis, kept, 1))
 
 
 class _SampleStream(CustomKernel):
-    def after_history(self, length: int) -> Generator[Loop, None, View]:
-        """The input, behind the `length` samples that came before it."""
+    def after_history(self, kept: int) -> Generator[Loop, None, View]:
+        """The input along its last axis, behind the `kept` samples that came before it."""
         (x,) = self.inputs
-        return continued(View.of(self.state(x.dtype, *x.shape[:-1], length)), View.of(x))
+        *rows, added = x.shape
+        history = self.state(x.dtype, *rows, kept)
+        joined = View.of(Tensor(x.dtype, (*rows, kept + added)))
+        yield Copy(history, joined.narrow(-1, 0, kept))
+        yield Copy(x, joined.narrow(-1, kept, added))
+        yield Copy(joined.narrow(-1, added, kept), history)
+        return joined
 
     def samples(self) -> int:
         (x,) = self.inputs
@@ -129,20 +129,16 @@ class SignalStacker(CustomKernel):
         ahead = self.integer("stacker_right_context")
         frames = self.integer("stacker_left_context") + 1 + ahead
         step = self.integer("stacker_step", 1, min(frames, INT32_MAX))
-        window = self.state(np.int16, frames, channels)
-        flag = View.of(shape_output(is_valid, bool)).reinterpret(np.uint8)
-        yield Sequential(_stack, [x], [flag], ahead, step, state=[window, self.state(np.int32, 1)])
-        yield Copy(View.of(window).reshape(window.size), shape_output(y, np.int16, window.size))
+        window = View.of(self.state(np.int16, frames, channels))
+        # Counts the frames until the next valid window. It is 0 only before the first frame.
+        wait = self.state(np.int32)
 
+        def advance(wait: Operand) -> tuple[Operand, Operand]:
+            left = np.where(wait == 0, ahead, wait - 1)
+            return left == 0, np.where(left == 0, step, left)
 
-def _stack(frame: Array, window: Array, wait: Array, is_valid: Array, ahead: int, step: int) -> int:
-    """`wait` counts the frames until the next valid window. It is 0 only before the first."""
-    is_first = wait[0] == 0
-    for row in range(len(window)):
-        source = frame if is_first or row == len(window) - 1 else window[row + 1]
-        for channel in range(len(frame)):
-            window[row, channel] = source[channel]
-    left = ahead if is_first else int(wait[0]) - 1
-    is_valid[0] = left == 0
-    wait[0] = left if left else step
-    return 0
+        yield from shift_in(window, View.of(x).reshape(1, channels), axis=0)
+        # The first frame stands in for those before it.
+        yield Map(lambda wait, new, old: np.where(wait == 0, new, old), [wait, x, window], window)
+        yield Map(advance, [wait], shape_output(is_valid, bool), wait)
+        yield Copy(window.reshape(window.size), shape_output(y, np.int16, window.size))

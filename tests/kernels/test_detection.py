@@ -8,11 +8,13 @@ from support import (
     constant,
     every_type,
     one_operator,
+    random_feed,
     random_values,
     run_litert,
     run_microinterp,
     tensor,
 )
+from support.devices import BOARDS, run_exported
 
 BOXES = 150
 
@@ -62,7 +64,7 @@ def post_process(dtype, columns=7, **changes):
         "h_scale": 5.0,
         "w_scale": 4.0,
     }
-    outputs = [tensor("float32")] * 4
+    outputs = [tensor(dtype)] * 4
     return one_operator("TFLite_Detection_PostProcess", inputs, outputs, **options | changes)
 
 
@@ -90,6 +92,14 @@ def test_post_process_equals_litert_with_ties(name, dtype, options, engine, rng)
     for array in expected:
         array[:, int(count[0]) * options.get("max_classes_per_detection", 1) :] = 0
     assert_same(results, expected, tolerance=1e-6)
+
+
+@pytest.mark.parametrize("board", ["cortex-m0plus", "rv32imc"])
+def test_post_process_gives_the_same_on_a_microcontroller(board, tmp_path):
+    model = post_process(np.uint8)
+    feed = random_feed(model)
+    [outcome] = run_exported(BOARDS[board], [(model, [feed])], tmp_path)
+    assert_same(outcome.outputs, run_litert(model, feed), tolerance=1e-6)
 
 
 @pytest.mark.parametrize(

@@ -111,6 +111,13 @@ def test_lstm_equals_micro(name, dtype, power, time_major, engine):
     assert_matches_micro(model, stream(model), engine)
 
 
+def test_weights_may_change_between_inferences(engine):
+    inputs, outputs, _ = operands("float32", (2, 5, 10), 2)
+    inputs[2] = tensor("float32", inputs[2].shape)
+    model = one_operator(SEQUENCE, inputs, outputs, activation="TANH")
+    assert_matches_litert(model, stream(model), engine, tolerance=5e-5)
+
+
 def test_micro_decides_a_layer_that_litert_lacks():
     model = lstm(SEQUENCE, "int16")
     assert_matches_micro(model, stream(model), "numpy", match="litert")
