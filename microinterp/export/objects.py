@@ -67,10 +67,14 @@ def compile_object(
     kind = "internal externally_initialized constant"
     constants = f'{_CONSTANTS} = {kind} [{pool.size} x i8] c"{escaped}"'
     text = f"{constants}, align {pool.alignment}\n{program.text()}"
-    is_bare_metal = "-none-" in program.target.triple
-    if is_bare_metal and re.search(r"\bhalf\b", program.text()):
+    if "-none-" not in program.target.triple:
+        return object_code(text, program.target, program.libraries)
+    if re.search(r"\bhalf\b", program.text()):
         text += f"\n{half_routines(program.target)}"
-    return object_code(text, program.target, program.libraries, not is_bare_metal)
+    code = object_code(text, program.target, program.libraries, position_independent=False)
+    # GNU ld warns when only some objects have this empty note, and a bare-metal library's do not.
+    # LLVM always writes it, so it is renamed in the table of names, which ends the file.
+    return b".comment.unused".join(code.rsplit(b".note.GNU-stack", 1))
 
 
 def flash_bytes(code: bytes) -> int:

@@ -42,7 +42,7 @@ def cortex_m(core, machine, float_abi=None, fpu="auto", flash=0, ram=0x2000_0000
     flags = (
         f"arm-none-eabi-gcc -mcpu={core} -mthumb -mfpu={fpu} -nostartfiles --specs=rdimon.specs "
         f"-mfloat-abi={float_abi or ('soft' if core == 'cortex-m0plus' else 'hard')} "
-        f"-Wl,--defsym=flash_origin={flash},--defsym=ram_origin={ram},-z,noexecstack"
+        f"-Wl,--defsym=flash_origin={flash},--defsym=ram_origin={ram}"
     )
     return Board(
         core,
