@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand, erfc, logistic, select
+from microinterp.kernels.codegen import Operand, fma, gelu, logistic, select
 from microinterp.kernels.codegen.elementary import decay_minus_one
 from microinterp.kernels.codegen.integers import fraction_product
 from microinterp.kernels.elementwise import BinaryKernel, UnaryKernel
@@ -139,18 +139,16 @@ class Gelu(UnaryKernel):
 
     approximate: bool = False
 
-    @staticmethod
-    def _cubic(x: Operand) -> Operand:
-        return math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
-
     def formula(self, x: Operand) -> Operand:
-        if self.approximate:
-            return x * logistic(2 * self._cubic(x))
-        return 0.5 * x * erfc(x * -math.sqrt(0.5))
+        if not self.approximate:
+            return gelu(x)
+        gain = -2 * math.sqrt(2 / math.pi)
+        return x / (1 + np.exp(x * fma(x * x, gain * 0.044715, gain)))
 
     def sample(self, x: Array) -> Operand:
         if self.approximate:
-            return 0.5 * x * (1 + libm("tanhf", self._cubic(x)))
+            cubic = math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)
+            return 0.5 * x * (1 + libm("tanhf", cubic))
         return 0.5 * x * libm("erfcf", x * -math.sqrt(0.5))
 
     quantized = UnaryKernel.from_samples

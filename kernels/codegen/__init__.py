@@ -1,7 +1,7 @@
 """What loops write their compiled form with. It makes LLVM IR as text, and imports no compiler."""
 
 from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
-from microinterp.kernels.codegen.elementary import erfc, logistic, rsqrt
+from microinterp.kernels.codegen.elementary import gelu, logistic, rsqrt
 from microinterp.kernels.codegen.function import Function
 from microinterp.kernels.codegen.pointer import Pointer, Variable
 from microinterp.kernels.codegen.primitives import require, select
@@ -17,9 +17,9 @@ __all__ = [
     "Value",
     "Variable",
     "concatenate",
-    "erfc",
     "fma",
     "fold",
+    "gelu",
     "logistic",
     "lookup",
     "overloaded",

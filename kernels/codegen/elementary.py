@@ -12,7 +12,6 @@ import numpy as np
 
 from microinterp.kernels.codegen.arithmetic import fma, fold, overloaded
 from microinterp.kernels.codegen.integers import by_register
-from microinterp.kernels.codegen.primitives import select
 from microinterp.kernels.codegen.value import LOWERINGS, Operand, Value, concatenate, lowers
 
 # The first part has trailing zeros, so that its product with an exponent is exact.
@@ -23,11 +22,12 @@ _ROUNDER = 1.5 * 2**23 + 127
 
 # Minimax fits, highest power first.
 _EXP = (1.3933641e-3, 8.3632003e-3, 4.1666465e-2, 1.6666576e-1, 0.5)  # (e^r - 1 - r) / r^2
-_LOG = (0.24279079, 0.28498787, 0.40000972, 0.66666663)  # (2 atanh(s) - 2s) / s^3, in s^2
+_LOG = (0.23915134, 0.28520402, 0.40000570, 0.66666663)  # (2 atanh(s) - 2s) / s^3, in s^2
 _SIN = (2.6083160e-6, -1.9810691e-4, 8.3330786e-3, -1.6666660e-1)  # (sin r - r) / r^3, in r^2
-_ERFC = (  # log(erfc(z) / t) + z^2, in t = 2 / (2 + z)
-    *(0.17087277, -0.82215223, 1.48851587, -1.13520398, 0.27886807),
-    *(-0.18628806, 0.09678418, 0.37409196, 1.00002368, -1.26551223),
+_EXP2 = (1.32647e-3, 9.67152e-3, 5.550734e-2, 0.24022242, 0.693147)  # (2^r - 1) / r
+_TAIL = (  # log2 of the normal distribution's share above z; it falls steadily to -127 at z = 13
+    *(2.387637e-5, -6.894379e-4, 7.823728e-3, -5.3027887e-2),
+    *(-0.45904142, -1.1511219, -1.0),
 )
 
 
@@ -44,11 +44,22 @@ def logistic(x: Operand) -> Operand:
     return 1 / (1 + np.exp(-x))
 
 
-def erfc(x: Operand) -> Operand:
-    """1 - erf(x) to float32's precision, of an array or a value."""
-    t = 2 / (2 + abs(x))
-    tail = t * decay(_polynomial(t, _ERFC) - x * x)
-    return select(x < 0, 2 - tail, tail)
+def gelu(x: Operand) -> Operand:
+    """x times the normal distribution's share below x, of an array or a value.
+
+    That is max(x, 0) less a dip, which is the same on both sides and is found to within 3e-7.
+    """
+    distance = np.minimum(abs(x), 13.0)
+    return fma(-distance, _fall_by_halves(_polynomial(distance, _TAIL)), np.maximum(0.0, x))
+
+
+def _fall_by_halves(x: Operand) -> Operand:
+    """2^x for x from -127 to 0, where the first gives 0."""
+    if not isinstance(x, Value):
+        return np.exp2(x) * (x > -126.5)
+    shifted = x + _ROUNDER
+    r, scale = x - (shifted - _ROUNDER), _power_of_two(shifted)
+    return _polynomial(r, (*_EXP2, 1.0)) * scale
 
 
 def rsqrt(x: Operand) -> Operand:
@@ -160,17 +171,37 @@ def _tanh(x: Value) -> Operand:
     return np.copysign(fallen / (fallen + 2), x)
 
 
+def _log_of_product(mantissa: Operand, n: Operand) -> Operand:
+    """log(mantissa * 2^n), for a mantissa from 0.7 to 1.5."""
+    f = mantissa - 1
+    s = f / (mantissa + 1)
+    near_one = fma(s, fma(s * s, _polynomial(s * s, _LOG), -f), f)
+    return fma(n, _LN2_HIGH, fma(n, _LN2_LOW, near_one))
+
+
+def _log_of_register(x: Value) -> Operand:
+    """AVX-512 takes a float apart, subnormal or not, in a way that gets the edges right too."""
+
+    def part(name: str, y: Value, *modes: int) -> Value:
+        options = [y.code.value(mode, np.int32) for mode in modes]
+        every, rounding = y.code.value(-1, np.int16), y.code.value(4, np.int32)
+        name = f"llvm.x86.avx512.mask.{name}.ps.512"
+        return y.code.intrinsic(name, y, y, *options, y, every, rounding)
+
+    mantissa = part("getmant", x, 0b1011)  # From 0.75 to 1.5, and NaN for a negative x.
+    return _log_of_product(abs(mantissa), part("getexp", x) - part("getexp", mantissa))
+
+
 @_in_float32(np.log)
 def _log(x: Value) -> Operand:
+    if x.code.target.avx512:
+        return by_register(_log_of_register, 16, x)
     is_subnormal = x < 2.0**-126
-    # x = 2^n * (1 + f), with 1 + f between the square roots of 1/2 and 2.
+    # The mantissa lies between the square roots of 1/2 and 2.
     root_half = np.float32(math.sqrt(0.5)).view(np.int32)
     bits = np.where(is_subnormal, x * 2.0**23, x).view(np.int32) - root_half
     n = ((bits >> 23) - np.where(is_subnormal, np.int32(23), 0)).astype(np.float32)
-    f = ((bits & 0x7FFFFF) + root_half).view(np.float32) - 1
-    s = f / (2 + f)
-    near_one = fma(s, fma(s * s, _polynomial(s * s, _LOG), -f), f)
-    result = fma(n, _LN2_HIGH, fma(n, _LN2_LOW, near_one))
+    result = _log_of_product(((bits & 0x7FFFFF) + root_half).view(np.float32), n)
     edge = np.where(x == 0, -math.inf, np.where(x < 0, math.nan, x))
     return np.where((x > 0) & (x < math.inf), result, edge)
 

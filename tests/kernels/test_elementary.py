@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from microinterp.kernels.codegen import erfc, logistic, rsqrt
+from microinterp.kernels.codegen import gelu, logistic, rsqrt
 from support.elementwise import run_map
 from support.processors import every_compiler, every_processor
 
@@ -37,14 +37,22 @@ def test_results_are_within_three_ulp(function, processor):
 
 @every_processor
 @np.errstate(all="ignore")
-def test_logistic_and_erfc_keep_their_precision_in_the_tails(processor):
+def test_logistic_keeps_its_precision_in_the_tails(processor):
     x = samples()
     expected = logistic(np.float64(x))
     np.testing.assert_allclose(run_map(processor, logistic, [x], "f4"), expected, 5e-7, 1e-38)
-    expected = np.vectorize(math.erfc)(np.float64(x))
-    result = run_map(processor, erfc, [x], "f4")
-    np.testing.assert_allclose(result, expected, 0, 1e-6)
-    np.testing.assert_allclose(result, expected, 2e-5, 1e-37)
+
+
+@every_processor
+@np.errstate(all="ignore")
+def test_gelu_is_close_everywhere_and_zero_far_below(processor):
+    x = samples()
+    x = x[x != -np.inf]
+    expected = 0.5 * np.float64(x) * np.vectorize(math.erfc)(np.float64(x) * -math.sqrt(0.5))
+    result = run_map(processor, gelu, [x], "f4")
+    np.testing.assert_allclose(result, expected, 1e-7, 3e-7)
+    np.testing.assert_allclose(result[x > -1], expected[x > -1], 2e-6, 1e-44)
+    assert not result[x <= -13].any()
 
 
 @every_compiler
