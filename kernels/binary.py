@@ -195,7 +195,9 @@ class Div(ArithmeticKernel):
             headroom = leading_zeros(top ^ (top >> 31)) - 1
             quotient = fraction_product(fraction_product(top << headroom, inverse), mantissa)
             bits = clamp(inverse_bits + headroom - exponent, 0, 40)
-            return store(shift_away(quotient.astype(np.int64), bits.astype(np.int64)))
+            steps = shift_away(quotient.astype(np.int64), bits.astype(np.int64))
+            # The peers round a zero up once their mask is wider than int32.
+            return store(steps + ((top == 0) & (bits > 31)).astype(np.int64))
 
         return divide
 

@@ -36,6 +36,15 @@ class Neg(UnaryKernel):
     formula = np.negative
     plain_types = SIGNED
 
+    def quantized(self) -> Formula:
+        """LiteRT negates the stored integer, which holds to a step if the ranges mirror."""
+        source, output = self.input, self.output
+        highest = np.iinfo(output.dtype).max
+        drift = abs(source.scale / output.scale - 1) * 2 * highest
+        if drift > 0.5 or abs(source.zero_point + output.zero_point) > 1:
+            return super().quantized()
+        return lambda x: -np.maximum(x, -highest)
+
 
 @register("SIGN", dtypes=FLOATS | dtypes("float64", "int32"))
 class Sign(UnaryKernel):

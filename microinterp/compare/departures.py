@@ -6,7 +6,7 @@ from microinterp.files.ports import affine
 from microinterp.schema import Array, Operator, Subgraph
 
 ALWAYS = {
-    "NEG": "microinterp negates the real value; the peer negates the stored integer",
+    "NEG": "microinterp saturates and rescales; the peer wraps and ignores the ranges",
     "DIV": "microinterp is right on tiny and huge quotients; the peer shifts too far there",
     "ADD_N": "microinterp takes the zero point from each term; the peer also from the sum",
 }

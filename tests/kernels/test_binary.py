@@ -108,8 +108,16 @@ def test_quantised_division_matches_litert_where_its_shift_is_valid(name, dtype,
     model, quotient = one_operator(name, [a, b], [y]), real_values(top, a) / real_values(bottom, b)
     steps = abs(quotient) / y.quantization.scales[0]
     [theirs] = run_litert(model, [top, bottom])
-    expected = np.where((steps < 0.499) | (steps > 2**28), ideal(quotient, y), theirs)
+    is_invalid = ((steps > 0) & (steps < 0.499)) | (steps > 2**28)
+    expected = np.where(is_invalid, ideal(quotient, y), theirs)
     np.testing.assert_array_equal(run_microinterp(model, [top, bottom], engine)[0], expected)
+
+
+@pytest.mark.parametrize("check", [assert_matches_litert, assert_matches_micro])
+def test_a_quantised_zero_is_divided_as_the_peers_divide_it(check, engine):
+    a, b = tensor(np.int8, [255], 0.02, 5), tensor(np.int8, [255], 0.02, -128)
+    feeds = [np.full(255, 5, np.int8), np.arange(-127, 128).astype(np.int8)]
+    check(one_operator("DIV", [a, b], [tensor(np.int8, [255], 0.05)]), feeds, engine)
 
 
 @pytest.mark.parametrize(("dtype", "zero_point"), [(np.int8, 0), (np.uint8, 128)])

@@ -40,7 +40,6 @@ FIRST_TYPES = [np.float32, np.float16, *QUANTIZED]
 REAL_ARITHMETIC = {
     "ABS": np.abs,
     "ELU": lambda x: np.where(x > 0, x, np.expm1(np.minimum(x, 0))),
-    "NEG": np.negative,
     "RSQRT": lambda x: np.maximum(x, 1e-300) ** -0.5,
 }
 IN_NO_PEER = {"ABS": ["uint8"], "ELU": ["uint8", "int16"], "RSQRT": ["uint8"]}
@@ -84,7 +83,10 @@ def test_floats_and_plain_integers_match_litert(name, dtype, engine, data):
 def test_every_quantised_value_matches_whoever_decides(name, dtype, engine, data):
     x, y, values = draw_quantized(name, dtype, data)
     model = one_operator(name, [x], [y], **draw_options(name, data))
-    if name == "NEG" or dtype.name in IN_NO_PEER.get(name, []):
+    if name == "NEG":
+        stored = run_microinterp(model, values, engine)[0].astype(int)
+        assert abs(stored - ideal(-real_values(values, x), y)).max() <= 1
+    elif dtype.name in IN_NO_PEER.get(name, []):
         expected = ideal(REAL_ARITHMETIC[name](real_values(values, x)), y)
         np.testing.assert_array_equal(run_microinterp(model, values, engine)[0], expected)
     elif (name, dtype) == ("RSQRT", np.int16):
@@ -110,6 +112,24 @@ def test_every_quantised_value_matches_micro(name, dtype, engine, data):
 def test_int16_sigmoids_match_litert_on_special_scales(name, scale, engine):
     x, y = tensor(np.int16, [65536], scale), tensor(np.int16, [65536], 2**-15)
     assert_matches_litert(one_operator(name, [x], [y]), every_value(np.int16), engine)
+
+
+@pytest.mark.parametrize(("dtype", "zero_points"), [(np.int8, (-20, 19)), (np.int16, (0, 0))])
+def test_negation_into_a_mirrored_range_matches_litert_but_does_not_wrap(
+    dtype, zero_points, engine
+):
+    values = every_value(dtype)
+    x, y = (tensor(dtype, values.shape, 0.03, zero_point) for zero_point in zero_points)
+    model = one_operator("NEG", [x], [y])
+    assert_matches_litert(model, np.maximum(values, values[1]), engine)
+    assert run_microinterp(model, values, engine)[0][0] == values.max()
+
+
+def test_negation_into_another_range_is_ideal(engine):
+    x, y = tensor(np.int8, [256], 0.03, -20), tensor(np.int8, [256], 0.05, 7)
+    values = every_value(np.int8)
+    [result] = run_microinterp(one_operator("NEG", [x], [y]), values, engine)
+    np.testing.assert_array_equal(result, ideal(-real_values(values, x), y))
 
 
 @pytest.mark.parametrize("name", ["ABS", "NEG"])
