@@ -10,7 +10,7 @@ from microinterp.compiler.backend import host_target
 from microinterp.compiler.executable import blocks_of, compile_loops, work
 from microinterp.compiler.instance import Image, Instance, workers
 from microinterp.compiler.program import Progress
-from microinterp.compiler.runtime import Word
+from microinterp.compiler.table import Word
 from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.loop import Loop, NumpyEngine, walk
 from microinterp.memory import Tensor

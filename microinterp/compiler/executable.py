@@ -8,7 +8,7 @@ import numpy as np
 
 from microinterp.compiler.backend import object_code
 from microinterp.compiler.program import Caller, Program, Progress
-from microinterp.compiler.runtime import Word, address, call_address
+from microinterp.compiler.table import Word, address, call_address
 from microinterp.kernels.codegen import Pointer, Target, Value, cache
 from microinterp.kernels.loops.loop import Loop, walk
 from microinterp.memory import Tensor

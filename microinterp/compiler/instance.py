@@ -9,8 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from microinterp.compiler.backend import Loaded
+from microinterp.compiler.calls import WORK_BETWEEN_POLLS
 from microinterp.compiler.executable import ENTRY, Executable
-from microinterp.compiler.runtime import WORK_BETWEEN_POLLS, Slot, Word, builtin, function_address
+from microinterp.compiler.runtime import builtin, function_address
+from microinterp.compiler.sharing import Slot
+from microinterp.compiler.table import Word
 from microinterp.memory.managers import aligned_block
 from microinterp.schema import Array, ExecutionError
 
