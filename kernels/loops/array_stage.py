@@ -1,6 +1,7 @@
 """The output stage on NumPy arrays, where each pass over the sums counts."""
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 import numpy as np
 
@@ -9,8 +10,10 @@ from microinterp.schema import Array, DType, Shape
 
 LONGEST_ROW = 1 << 12
 
+Finish: TypeAlias = Callable[[Array], Array]
 
-def array_stage(stage: Stage, shape: Shape, sum_type: DType) -> Callable[[Array], Array]:
+
+def array_stage(stage: Stage, shape: Shape, sum_type: DType) -> Finish:
     """A function from whole rows of an image's sums, which it may overwrite, to its outputs."""
     # NumPy pays for each pass along the last axis, so the tables are repeated along a row.
     pixels, channels = shape[2] if shape[2] * shape[3] <= LONGEST_ROW else 1, shape[3]
@@ -22,56 +25,72 @@ def array_stage(stage: Stage, shape: Shape, sum_type: DType) -> Callable[[Array]
     tables = [repeated(table) for table in stage.tables]
 
     def plain(sums: Array) -> Array:
-        rows = sums.astype(sum_type, copy=False).reshape(-1, pixels * channels)
+        rows = sums.astype(sum_type, copy=False)
         if bias is not None:
             rows += bias
-        return np.reshape(stage.formula(rows, *tables), sums.shape)
+        result: Array = stage.formula(rows, *tables)
+        return result
 
-    if not isinstance(stage, Rescale) or stage.rounding == "short" or sum_type != np.int32:
-        return plain
-    if stage.rounding == "float64":
-        scale, wide = _in_floats(*tables), np.dtype(np.float64)
-    elif stage.rises and tables[1].max() < 0:
-        scale, wide = _in_integers(tables[0], -tables[1], stage.is_rectified), np.dtype(np.int64)
-    else:
-        return plain
-    addend = None if bias is None else bias.astype(wide)
-    low, high = (wide.type(end - stage.zero_point) for end in (stage.low, stage.high))
+    finish: Finish = plain
+    if isinstance(stage, Rescale) and sum_type == np.int32:
+        if stage.rounding == "float64":
+            finish = _storing(stage, _in_floats(stage, bias, *tables))
+        elif stage.rounding == "double" and stage.rises and tables[1].max() < 0:
+            finish = _storing(stage, _in_integers(stage, bias, *tables))
+    return lambda sums: finish(sums.reshape(-1, pixels * channels)).reshape(sums.shape)
+
+
+def _storing(stage: Rescale, steps_of: Finish) -> Finish:
+    """Adds the zero point in the narrow type. Both that and the conversion wrap to the truth."""
     zero_point = np.array(stage.zero_point).astype(stage.dtype)
 
-    def rescale(sums: Array) -> Array:
-        rows = sums.astype(wide).reshape(-1, pixels * channels)
+    def finish(sums: Array) -> Array:
+        stored = steps_of(sums).astype(stage.dtype, copy=False)
+        if stage.zero_point:
+            stored += zero_point
+        return stored
+
+    return finish
+
+
+def _in_floats(stage: Rescale, bias: Array | None, factors: Array) -> Finish:
+    """The clamped int32 steps, from a float64 product that is rounded away from zero."""
+    almost_half, is_rectified = np.nextafter(0.5, 0), stage.is_rectified
+    addend = None if bias is None else bias.astype(np.float64)
+    low, high = (np.float64(end - stage.zero_point) for end in (stage.low, stage.high))
+
+    def steps_of(sums: Array) -> Array:
+        rows = sums.astype(np.float64, copy=False)
         if addend is not None:
             rows += addend
-        scale(rows)
-        np.minimum(np.maximum(rows, low, out=rows), high, out=rows)
-        # Both conversions wrap, and the true result fits.
-        steps = rows.astype(np.int32, copy=False) if wide.kind == "f" else rows
-        return np.asarray(steps.astype(stage.dtype) + zero_point).reshape(sums.shape)
-
-    return rescale
-
-
-def _in_floats(factors: Array) -> Callable[[Array], None]:
-    """Leaves values that truncate to the product rounded away from zero."""
-    almost_half = np.nextafter(0.5, 0)
-
-    def scale(rows: Array) -> None:
         rows *= factors
-        rows += np.copysign(almost_half, rows)
+        rows += almost_half if is_rectified else np.copysign(almost_half, rows)
+        return rows.clip(low, high).astype(np.int32)
 
-    return scale
+    return steps_of
 
 
-def _in_integers(mantissas: Array, shifts: Array, is_rectified: bool) -> Callable[[Array], None]:
-    """Both roundings as one sum and shift; a negative product takes one off, for ties away."""
-    halves, total = (1 << 30) + (1 << 30 + shifts), 31 + shifts
+def _in_integers(stage: Rescale, bias: Array | None, mantissas: Array, exponents: Array) -> Finish:
+    """The clamped int32 steps, with both roundings as one sum and one shift."""
+    halves, shifts = (1 << 30) + (1 << 30 - exponents), 31 - exponents
+    low, high = (np.int32(end - stage.zero_point) for end in (stage.low, stage.high))
+    addend = None if bias is None else bias.astype(np.int32)
+    is_rectified, sign = stage.is_rectified, np.int32(-1 << 31)
 
-    def scale(rows: Array) -> None:
+    def steps_of(sums: Array) -> Array:
+        # Only a float64 sum can lie outside int32, where it must wrap until the bias is added.
+        totals = (sums if sums.dtype == np.float32 else sums.astype(np.int64)).astype(np.int32)
+        if addend is not None:
+            totals += addend
+        rows = totals.astype(np.int64)
         rows *= mantissas
         if not is_rectified:
-            rows += rows >> 63 << 31
+            # A negative product takes one off between the roundings, for ties away from zero.
+            totals &= sign
+            rows += totals
         rows += halves
-        rows >>= total
+        rows >>= shifts
+        totals[...] = rows
+        return totals.clip(low, high)
 
-    return scale
+    return steps_of
