@@ -2,12 +2,13 @@
 
 import os
 from collections.abc import Sequence
+from itertools import repeat
+from operator import call
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from microinterp.arguments import as_array, check_count
-from microinterp.kernels.fixed_point import round_away
 from microinterp.memory import Tensor
 from microinterp.schema import Array, InputError
 from microinterp.session import Session
@@ -15,59 +16,23 @@ from microinterp.session import Session
 
 def predict(session: Session, values: Sequence[ArrayLike], workers: int | None) -> list[Array]:
     """Real values in and out, for any number of samples."""
-    inputs, outputs = session.graph.inputs, session.graph.outputs
+    inputs = session.graph.inputs
     check_count(inputs, values)
-    arrays = [to_stored(t, as_array(t, value)) for t, value in zip(inputs, values, strict=True)]
-    if all(array.shape == tensor.shape for tensor, array in zip(inputs, arrays, strict=True)):
-        return list(map(to_real, outputs, session.run(arrays)))
+    arrays = list(map(as_array, inputs, values))
+    if [array.shape for array in arrays] == [tensor.shape for tensor in inputs]:
+        results = session.run(list(map(call, session.quantizers, arrays)))
+        return list(map(call, session.dequantizers, results))
     feeds, counts = zip(*map(_in_runs, inputs, arrays), strict=True)
     if len({len(feed) for feed in feeds}) > 1 or len(set(counts) - {None}) > 1:
         shapes = ", ".join(str(list(array.shape)) for array in arrays)
         raise InputError(f"the inputs must have equally many samples but have shapes {shapes}")
-    results = _run_each(session, feeds, workers or _core_count())
+    shared = repeat(workers := workers or _core_count())
+    results = _run_each(session, list(map(call, session.quantizers, feeds, shared)), workers)
+    results = list(map(call, session.dequantizers, results, shared))
     rows = next(
         ((n, t.shape[0]) for t, n in zip(inputs, counts, strict=True) if n is not None), None
     )
-    if rows:
-        results = [_joined(result, *rows) for result in results]
-    return list(map(to_real, outputs, results))
-
-
-def to_stored(tensor: Tensor, real: Array) -> Array:
-    """Real values in the tensor's type: quantised as by QUANTIZE, or else converted unchanged."""
-    if real.dtype.kind not in ("biufc" if tensor.dtype.kind == "c" else "biuf"):
-        raise InputError(f"input {tensor} cannot take values of type {real.dtype}")
-    with np.errstate(all="ignore"):
-        if tensor.is_quantized:
-            if np.isnan(real).any():
-                raise InputError(f"input {tensor} is quantised and cannot hold a NaN")
-            scales, zero_points = _scaling(tensor)
-            steps = round_away(real.astype(np.float32, copy=False) / scales)
-            # float32 holds every 16-bit integer, but not the ends of wider types.
-            steps = steps.astype(np.float32 if tensor.dtype.itemsize <= 2 else float, copy=False)
-            limits = np.iinfo(tensor.dtype)
-            return np.asarray(np.clip(steps + zero_points, limits.min, limits.max), tensor.dtype)
-        stored = real.astype(tensor.dtype, copy=False)
-    if tensor.dtype.kind in "biu" and stored is not real and not np.array_equal(stored, real):
-        raise InputError(f"input {tensor} has no scale, and these values do not fit its type")
-    return stored
-
-
-def to_real(tensor: Tensor, stored: Array) -> Array:
-    """Quantised values as float32. Others are real already."""
-    if not tensor.is_quantized:
-        return stored
-    scales, zero_points = _scaling(tensor)
-    return np.asarray((stored.astype(np.float32) - zero_points) * scales)
-
-
-def _scaling(tensor: Tensor) -> tuple[Array, Array]:
-    """Scales and zero points, shaped to broadcast against the tensor's last axes."""
-    quantization = tensor.quantization
-    if quantization is None or not quantization.per_channel:
-        return np.array(tensor.scale, np.float32), np.array(tensor.zero_point, np.float32)
-    shape = (-1,) + (1,) * (tensor.rank - 1 - quantization.axis)
-    return quantization.scales.reshape(shape), quantization.zero_points.astype("f4").reshape(shape)
+    return [_joined(result, *rows) for result in results] if rows else results
 
 
 def _in_runs(tensor: Tensor, array: Array) -> tuple[Array, int | None]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 from numpy import ndarray
 
 from microinterp.arguments import check_count, checked
+from microinterp.conversion import Dequantizer, Quantizer
 from microinterp.deferred import touched
 from microinterp.graph import Graph
 from microinterp.kernels.kernel import Match
@@ -19,7 +20,7 @@ from microinterp.schedule import schedule
 from microinterp.schema import Array, Limits
 
 if TYPE_CHECKING:
-    from microinterp.compiler.engine import BatchRunner
+    from microinterp.compiler.engine import BatchRunner, NumbaEngine
 
 Filler: TypeAlias = Callable[[object], bool]
 
@@ -86,12 +87,18 @@ class Session:
         """Runs many samples in native code, if the graph is all compiled and keeps no state."""
         graph = self.graph
         is_plain = all(loop.compiles for loop in self.loops) and not graph.variables
-        if not (self._settings.compiles and is_plain) or self._settings.preserves:
+        engine = self._compiler() if is_plain and not self._settings.preserves else None
+        if engine is None:
             return None
-        from microinterp.compiler import NumbaEngine
-
-        engine = NumbaEngine(progress=self._settings.progress)
         return engine.prepare_batch(self.loops, graph.inputs, graph.outputs, self._identity)
+
+    @cached_property
+    def quantizers(self) -> list[Quantizer]:
+        return [Quantizer(tensor, self._compiler()) for tensor in self.graph.inputs]
+
+    @cached_property
+    def dequantizers(self) -> list[Dequantizer]:
+        return [Dequantizer(tensor, self._compiler()) for tensor in self.graph.outputs]
 
     def close(self) -> None:
         """Give back the memory. Variables keep theirs."""
@@ -102,11 +109,14 @@ class Session:
             kernel.loops = None
 
     def engine(self) -> Engine:
+        return self._compiler(self._settings.threads or 1) or NumpyEngine()
+
+    def _compiler(self, threads: int = 1) -> "NumbaEngine | None":
         if not self._settings.compiles:
-            return NumpyEngine()
+            return None
         from microinterp.compiler import NumbaEngine
 
-        return NumbaEngine(self._settings.threads or 1, progress=self._settings.progress)
+        return NumbaEngine(threads, progress=self._settings.progress)
 
     def _filler(self, target: Array) -> Filler:
         if not self._settings.compiles:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from microinterp.conversion import Dequantizer, Quantizer
 from microinterp.loader import make_tensor
-from microinterp.prediction import to_real, to_stored
 from microinterp.schema import Array, DType, Model, Shape, TensorInfo
 from microinterp.schema.metadata import TensorMetadata, read_metadata
 
@@ -74,11 +74,11 @@ def affine(info: TensorInfo) -> tuple[float, int] | None:
 
 
 def real_values(stored: Array, info: TensorInfo) -> Array:
-    return to_real(make_tensor(info), stored)
+    return Dequantizer(make_tensor(info))(stored)
 
 
 def stored_values(real: Array, info: TensorInfo) -> Array:
-    return to_stored(make_tensor(info), real)
+    return Quantizer(make_tensor(info))(real)
 
 
 def real_range(info: TensorInfo) -> tuple[float, float]:
