@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from microinterp.kernels.codegen import Operand
 from microinterp.kernels.codegen.integers import fraction_product
+from microinterp.kernels.recording import Traced
 from microinterp.schema import ConfigureError
 
 
@@ -62,7 +63,8 @@ def saturate(x: Operand, dtype: DTypeLike) -> Operand:
 
 def clamp(x: Operand, low: Operand, high: Operand) -> Operand:
     """x, kept from `low` to `high`. NaN passes through."""
-    if isinstance(x, np.ndarray) and isinstance(low, int | float) and isinstance(high, int | float):
+    are_numbers = isinstance(low, int | float) and isinstance(high, int | float)
+    if are_numbers and isinstance(x, np.ndarray | Traced):
         # Several times quicker than a maximum and a minimum, and more so with typed bounds.
         return x.clip(x.dtype.type(low), x.dtype.type(high))
     return np.minimum(high, np.maximum(low, x))

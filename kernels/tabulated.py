@@ -9,6 +9,7 @@ import numpy as np
 from microinterp.kernels.codegen import Operand, Value, lookup
 from microinterp.kernels.fixed_point import clamp
 from microinterp.kernels.loops.elementwise import Formula, Trial
+from microinterp.kernels.recording import Traced
 from microinterp.schema import Array, DType, ExecutionError
 
 Shortcuts: TypeAlias = Callable[[Array], Iterable[Formula]]
@@ -50,12 +51,13 @@ class Tabulated:
             return self._compiled(*operands)
         # A table pays once the formula has cost as much. A call costs about 1,000 elements.
         self._work += 1000 + max(operand.size for operand in operands)
-        if self._work < self._size or self.table is None:
+        is_due = self._work >= self._size or any(isinstance(x, Traced) for x in operands)
+        if not is_due or self.table is None:
             return self.formula(*operands)
         index = operands[0].view(f"u{operands[0].itemsize}")
         if len(operands) == 2:
             index = (index.astype(np.uint16) << 8) | operands[1].view(np.uint8)
-        return self.table.take(index, mode="wrap")
+        return lookup(self.table, index)
 
     @cached_property
     def table(self) -> Array | None:

@@ -24,6 +24,9 @@ settings.load_profile("seeded")
 def pytest_addoption(parser):
     parser.addoption("--no-skips", action="store_true", help="fail any test that would be skipped")
     parser.addoption("--guard", choices=SIDES, help="put a guard page on this side of every tensor")
+    parser.addoption(
+        "--record", action="store_true", help="record NumPy's calls from the first run"
+    )
 
 
 @pytest.hookimpl(wrapper=True)
@@ -57,6 +60,12 @@ def private_cache(tmp_path_factory):
 def guard_pages(request, monkeypatch):
     if side := request.config.getoption("--guard"):
         guard_memory(monkeypatch, side)
+
+
+@pytest.fixture(autouse=True)
+def early_recording(request, monkeypatch):
+    if request.config.getoption("--record"):
+        monkeypatch.setattr("microinterp.kernels.loops.loop.PLAIN_RUNS", 0)
 
 
 @pytest.fixture(params=ENGINES)

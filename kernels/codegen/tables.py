@@ -9,13 +9,14 @@ import numpy as np
 from microinterp.kernels.codegen.arithmetic import overloaded
 from microinterp.kernels.codegen.integers import by_register
 from microinterp.kernels.codegen.value import Operand, Value
+from microinterp.kernels.recording import as_one_call
 from microinterp.schema import Array
 
 
 def lookup(table: Array, index: Operand) -> Operand:
     """`table[index]`, for indices that are sure to lie within the table."""
     if not isinstance(index, Value):
-        return table.take(index)
+        return as_one_call(partial(table.take, mode="clip"), index, has_out=True)
     target = index.code.target
     step: Callable[[Array, Value], Value] | None = None
     if table.nbytes == len(table) == 256:

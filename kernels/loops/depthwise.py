@@ -1,14 +1,15 @@
 """The depthwise loop: each channel is convolved with its own window."""
 
 from collections.abc import Callable
-from functools import cache, reduce
+from functools import cache, partial, reduce
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function
+from microinterp.kernels.codegen import Function, Operand
 from microinterp.kernels.loops.depthwise_vector import emit_vectors
 from microinterp.kernels.loops.scalar_depthwise import scalar_depthwise
 from microinterp.kernels.loops.weighted import Weighted
+from microinterp.kernels.recording import Recordable, as_one_call
 from microinterp.schema import Array
 
 
@@ -16,52 +17,58 @@ class Depthwise(Weighted):
     """The weights are [1, channel, row, column, 1]."""
 
     def bind(self) -> Callable[[], None]:
-        x, weights, *extras, y = (view.array() for view in self.views)
-        pieces = [(index, y[index], [e[index] for e in extras]) for index in self.array_blocks()]
+        blocks, is_narrow, phases = list(self.array_blocks()), self._is_narrow, self._phases
 
-        def by_taps() -> list[Array]:
+        def by_taps(weights: Array) -> list[Array]:
             taps = self.centred(weights[0, ..., 0].transpose(1, 2, 0), self.weight_zero)
-            if not self._is_narrow:
+            if not is_narrow:
                 return [np.ascontiguousarray(taps)]
             stride = self.columns.stride
-            return [np.tile(taps[:, first::stride], y.shape[2]) for first in self._phases]
+            return [np.tile(taps[:, first::stride], self.y.shape[2]) for first in phases]
 
-        read_taps = cache(by_taps) if self.weights.is_constant else by_taps
+        fixed = cache(partial(by_taps, self.weights.array())) if self.weights.is_constant else None
 
-        def run() -> None:
-            windows = self._flat_windows(x) if self._is_narrow else [self.windows(x)]
-            phases = list(zip(windows, read_taps(), strict=True))
-            for index, part, operands in pieces:
-                terms = (np.einsum("nhwijc,ijc->nhwc", w[index], taps) for w, taps in phases)
-                part[...] = self.outputs_of(reduce(np.add, terms).reshape(part.shape), *operands)
+        def run(x: Array, weights: Array, *others: Array) -> None:
+            if is_narrow:
+                image = self.padded(x)
+                windows = [self._flat_windows(image, first) for first in phases]
+            else:
+                windows = [self.windows(x)]
+            pairs = list(zip(windows, fixed() if fixed else by_taps(weights), strict=True))
+            for index in blocks:
+                *extras, part = (array[index] for array in others)
+                terms = (np.einsum("nhwijc,ijc->nhwc", w[index], taps) for w, taps in pairs)
+                part[...] = self.outputs_of(reduce(np.add, terms).reshape(part.shape), *extras)
 
-        return run if y.size else lambda: None
+        arrays = (view.array() for view in self.views)
+        return Recordable(run, *arrays) if self.y.size else lambda: None
 
     @property
     def _is_narrow(self) -> bool:
         """Whether NumPy does better with a whole row as its inner loop than with the channels."""
         _, _, width, channels = self.y.shape
-        return channels < min(64, 4 * width)
+        # Rows cost a copy of the taps for each column, and with a stride, one of the input.
+        return channels < (min(256, 64 * width) if self.columns.stride == 1 else min(64, 4 * width))
 
     @property
     def _phases(self) -> range:
         """The first of each set of column taps that lie a stride apart."""
         return range(min(self.columns.stride, self.columns.taps))
 
-    def _flat_windows(self, x: Array) -> list[Array]:
-        """`windows` for each phase, with a row of outputs as the channels of one column."""
-        rows, columns, image, views = self.rows, self.columns, self.padded(x), []
+    def _flat_windows(self, image: Array, first: int) -> Operand:
+        """`windows` for one phase, with a row of outputs as the channels of one column."""
+        rows, columns = self.rows, self.columns
         batches, height, width, channels = self.y.shape
-        for first in self._phases:
-            phase = np.ascontiguousarray(image[:, :, first * columns.dilation :: columns.stride])
+        taps = len(range(first, columns.taps, columns.stride))
+        shape = (batches, height, 1, rows.taps, taps, width * channels)
+
+        def windows_on(phase: Array) -> Array:
             batch, down, across, _ = phase.strides
-            taps = len(range(first, columns.taps, columns.stride))
-            shape = (batches, height, 1, rows.taps, taps, width * channels)
             steps = (down * rows.dilation, across * columns.dilation, phase.itemsize)
-            views.append(
-                np.ndarray(shape, phase.dtype, phase, 0, (batch, down * rows.stride, 0, *steps))
-            )
-        return views
+            return np.ndarray(shape, phase.dtype, phase, 0, (batch, down * rows.stride, 0, *steps))
+
+        picked = image[:, :, first * columns.dilation :: columns.stride]
+        return as_one_call(windows_on, as_one_call(np.ascontiguousarray, picked))
 
     def emit(self, code: Function) -> None:
         if not self.y.size:

@@ -11,6 +11,7 @@ from microinterp.kernels.codegen import Function, Operand, Pointer, Target
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.sweep import Sweep, array_blocks
 from microinterp.kernels.loops.view import View, collapse
+from microinterp.kernels.recording import Recordable
 from microinterp.memory import Tensor
 
 Formula: TypeAlias = Callable[..., Operand]
@@ -57,14 +58,14 @@ class Map(Loop):
             arrays[count][...] = self.formula(*arrays[:count])
             return
         # A result may be an input itself, which writing another output would change.
-        results = [np.array(result) for result in self.formula(*arrays[:count])]
+        results = [np.copy(result) for result in self.formula(*arrays[:count])]
         for output, result in zip(arrays[count:], results, strict=True):
             output[...] = result
 
     def bind(self) -> Callable[[], None]:
         is_direct = isinstance(self.formula, np.ufunc) and len({v.dtype for v in self.views}) == 1
-        step = self.formula if is_direct else self.run
-        steps = [partial(step, *arrays) for arrays in array_blocks(self._collapsed())]
+        tie, step = (partial, self.formula) if is_direct else (Recordable, self.run)
+        steps = [tie(step, *arrays) for arrays in array_blocks(self._collapsed())]
         if len(steps) == 1:
             return steps[0]
 

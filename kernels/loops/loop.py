@@ -9,8 +9,12 @@ import numpy as np
 
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.loops.view import View
+from microinterp.kernels.recording import SCRATCH_BYTES, Call, Recordable, recorded
 from microinterp.memory import Tensor
 from microinterp.schema import ConfigureError, ExecutionError, LimitError
+
+PLAIN_RUNS = 2
+"""How often the NumPy engine runs loops before it spends several runs' time to record them."""
 
 
 class Loop:
@@ -22,6 +26,9 @@ class Loop:
 
     compiles = True
     """False for a loop with no compiled form, which runs in NumPy between compiled stretches."""
+
+    is_recordable = False
+    """Whether `run` depends on nothing but its arrays, so that its NumPy calls can be repeated."""
 
     bodies: tuple[Sequence["Loop"], ...] = ()
     """The sequences that a control-flow loop runs. It emits each member with `code.call`."""
@@ -63,7 +70,8 @@ class Loop:
 
     def bind(self) -> Callable[[], None]:
         """`run`, tied to the memory that the tensors have now."""
-        return partial(self.run, *(view.array() for view in self.views))
+        tie = Recordable if self.is_recordable else partial
+        return tie(self.run, *(view.array() for view in self.views))
 
     def emit(self, code: Function) -> None:
         """Write the same work as native code, specialised to these shapes and `code.target`."""
@@ -97,10 +105,16 @@ class NumpyEngine:
     """Runs each loop's NumPy form. It starts at once and needs no compiler."""
 
     def prepare(self, loops: Sequence[Loop], identity: str | None = None) -> Callable[[], None]:
-        steps = [(loop.bind(), loop.origin) for loop in loops]
+        steps: list[tuple[Call, str]] = [(loop.bind(), loop.origin) for loop in loops]
+        runs = 0
 
         @np.errstate(all="ignore")
         def run() -> None:
+            nonlocal steps, runs
+            if runs == PLAIN_RUNS:
+                scratch = np.empty(SCRATCH_BYTES, np.uint8)
+                steps = [(call, name) for step, name in steps for call in recorded(step, scratch)]
+            runs += 1
             for step, origin in steps:
                 try:
                     step()

@@ -47,6 +47,8 @@ class RowRule:
 class Normalize(Loop):
     """Applies a rule along the last axis."""
 
+    is_recordable = True
+
     def __init__(self, rule: RowRule, source: Tensor, output: Tensor) -> None:
         shape = math.prod(source.shape[:-1]), source.shape[-1]
         super().__init__([View.of(source).reshape(*shape)], [View.of(output).reshape(*shape)])

@@ -1,10 +1,12 @@
 """The convolution loop. A matrix product is a convolution with a window of one."""
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Hashable
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function
+from microinterp.kernels.codegen import Function, Operand
 from microinterp.kernels.loops.output_stage import Stage
 from microinterp.kernels.loops.product_rows import RowProduct
 from microinterp.kernels.loops.product_vector import VectorProduct
@@ -13,37 +15,62 @@ from microinterp.kernels.loops.scalar_product import ScalarProduct
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.kernels.loops.window import Slide
+from microinterp.kernels.recording import Recordable, as_one_call
 from microinterp.schema import Array
+
+
+class _Matrices:
+    """Constant weights as BLAS takes them. Holding their source keeps its address from reuse."""
+
+    def __init__(self, source: Array, values: Array) -> None:
+        self.source, self.values = source, values
+
+
+_IN_USE: WeakValueDictionary[Hashable, _Matrices] = WeakValueDictionary()
 
 
 class Convolution(Weighted):
     """Every output channel sums over all input channels."""
 
     def bind(self) -> Callable[[], None]:
-        x, weights, *extras, y = (view.array() for view in self.views)
-        count, channels, *window = weights.shape
-        depth = int(np.prod(window))
+        count, channels, *window = self.weights.shape
+        depth = math.prod(window)
         is_pointwise = self.rows.is_identity and self.columns.is_identity
-        pieces = [(index, y[index], [e[index] for e in extras]) for index in self.array_blocks()]
+        blocks = list(self.array_blocks())
+        fixed = self._shared_matrices() if self.weights.is_constant else None
 
-        def matrices() -> Array:
-            centred = self.centred(weights, self.weight_zero)
-            return centred.reshape(count, channels, depth).swapaxes(1, 2)
-
-        fixed = matrices() if self.weights.is_constant else None
-
-        def run() -> None:
-            right = matrices() if fixed is None else fixed
-            patches = self.centred(x, self.x_zero) if is_pointwise else self.windows(x)
-            for index, part, operands in pieces:
+        def run(x: Array, weights: Array, *others: Array) -> None:
+            right = fixed.values if fixed else self._matrices(weights)
+            windows = None if is_pointwise else self.windows(x)
+            for index in blocks:
+                *extras, part = (array[index] for array in others)
+                patches = self.centred(x[index], self.x_zero) if windows is None else windows[index]
                 if count == 1:
-                    sums = np.dot(patches[index].reshape(part.size // channels, depth), right[0])
+                    sums = patches.reshape(part.size // channels, depth).dot(right[0])
                 else:
-                    sums = patches[index].reshape(len(part), part[0].size // channels, depth)
+                    sums = patches.reshape(len(part), part[0].size // channels, depth)
                     sums = sums @ right[index[0]]
-                part[...] = self.outputs_of(sums.reshape(part.shape), *operands)
+                part[...] = self.outputs_of(sums.reshape(part.shape), *extras)
 
-        return run if y.size else lambda: None
+        arrays = (view.array() for view in self.views)
+        return Recordable(run, *arrays) if self.y.size else lambda: None
+
+    def _matrices(self, weights: Array) -> Operand:
+        """The centred weights as [1 or batch, depth, output channel]."""
+        count, channels, *window = weights.shape
+        rows = self.centred(weights, self.weight_zero).reshape(count, channels, math.prod(window))
+        return as_one_call(np.ndarray.swapaxes, rows, 1, 2)
+
+    def _shared_matrices(self) -> _Matrices:
+        """The steps of an unrolled layer read the same bytes, so one copy serves them all."""
+        source = self.weights.array()
+        if source.flags.writeable:
+            return _Matrices(source, self._matrices(source))
+        layout = source.ctypes.data, source.dtype, source.shape, source.strides
+        key = layout, self.weight_zero, self.exact_type
+        return _IN_USE.get(key) or _IN_USE.setdefault(
+            key, _Matrices(source, self._matrices(source))
+        )
 
     def emit(self, code: Function) -> None:
         if not self.y.size:

@@ -29,6 +29,8 @@ SHORT_ROW = 4
 class Reduce(Loop):
     """output = finish(the total over `axes`). The output has the other axes, in order."""
 
+    is_recordable = True
+
     def __init__(
         self,
         reducer: Reducer,
@@ -134,6 +136,8 @@ class ArgExtreme(Reduce):
 
     Compiled code takes the maximum of keys, which hold a value's rank above its position's.
     """
+
+    is_recordable = False
 
     def __init__(self, source: Tensor, axis: int, output: Tensor, greatest: bool) -> None:
         value_bits = 8 * source.dtype.itemsize

@@ -15,6 +15,8 @@ from microinterp.memory import Tensor
 class QuantizeRows(Loop):
     """From dense rows x, the int8 rows, and each row's float32 scale and int32 zero point."""
 
+    is_recordable = True
+
     def __init__(self, x: View, asymmetric: bool) -> None:
         column = (x.shape[0], 1)
         outputs = Tensor(np.int8, x.shape), Tensor(np.float32, column), Tensor(np.int32, column)
@@ -42,7 +44,7 @@ class QuantizeRows(Loop):
 
     def run(self, *arrays: Any) -> None:
         x, stored, scales, zero_points = arrays
-        low, high = x.min(1, keepdims=True, initial=0), x.max(1, keepdims=True, initial=0)
+        low, high = (f.reduce(x, 1, keepdims=True, initial=0) for f in (np.minimum, np.maximum))
         scales[...], inverse, zero = self.parameters(low, high)
         stored[...], zero_points[...] = self.quantized(x, inverse, zero), zero
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from microinterp.kernels.codegen import Function, Operand
 from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.elementwise import nest
-from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.loop import Loop, NumpyEngine
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
 
@@ -24,13 +24,12 @@ class Steps(Loop):
 
     def bind(self) -> Callable[[], None]:
         sequence, result, slot, results = (view.array() for view in self.views)
-        body = [loop.bind() for loop in self.bodies[0]]
+        body = NumpyEngine().prepare(self.bodies[0])
 
         def run() -> None:
             for taken, given in zip(sequence, results, strict=True):
                 slot[...] = taken
-                for step in body:
-                    step()
+                body()
                 given[...] = result
 
         return run

@@ -16,6 +16,7 @@ from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.output_stage import Rescale, Stage
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.window import Slide
+from microinterp.kernels.recording import as_one_call
 from microinterp.memory import Tensor
 from microinterp.schema import Array, DType
 
@@ -156,28 +157,35 @@ class Weighted(Loop):
         return np.dtype(np.float32 if is_small else np.float64)
 
     def centred(self, values: Array, zero_point: int) -> Array:
-        return (
-            np.subtract(values, zero_point, dtype=self.exact_type) if not self.is_float else values
-        )
+        if self.is_float:
+            return values
+        steps = values.astype(self.exact_type)
+        if zero_point:
+            steps -= zero_point
+        return steps
 
     def padded(self, x: Array) -> Array:
         """The centred input, with the padding that the windows reach."""
-        rows, columns, image = self.rows, self.columns, self.centred(x, self.x_zero)
+        rows, columns = self.rows, self.columns
         if rows.is_padded or columns.is_padded:
             top, left = rows.before, columns.before
-            padded = np.zeros((len(x), rows.extent(), columns.extent(), x.shape[3]), image.dtype)
+            shape = len(x), rows.extent(), columns.extent(), x.shape[3]
+            padded = np.full_like(x, self.x_zero, shape=shape, order="C")
             inside = padded[:, top : top + rows.size, left : left + columns.size]
-            inside[...] = image[:, : inside.shape[1], : inside.shape[2]]
-            image = padded
-        return image
+            inside[...] = x[:, : inside.shape[1], : inside.shape[2]]
+            x = padded
+        return self.centred(x, self.x_zero)
 
-    def windows(self, x: Array) -> Array:
+    def windows(self, x: Array) -> Operand:
         """The centred input as [batch, row, column, row tap, column tap, channel]."""
-        rows, columns, image = self.rows, self.columns, self.padded(x)
+        return as_one_call(self._windows_on, self.padded(x))
+
+    def _windows_on(self, image: Array) -> Array:
+        rows, columns = self.rows, self.columns
         batch, down, across, channel = image.strides
         steps = (down * rows.stride, across * columns.stride)
         taps = (down * rows.dilation, across * columns.dilation)
-        shape = (*self.y.shape[:3], rows.taps, columns.taps, x.shape[3])
+        shape = (*self.y.shape[:3], rows.taps, columns.taps, image.shape[3])
         return np.lib.stride_tricks.as_strided(image, shape, (batch, *steps, *taps, channel))
 
     def array_blocks(self) -> Iterator[tuple[slice, slice]]:
