@@ -28,6 +28,8 @@ def as_words(source: View, target: View, widest: int = 8) -> tuple[View, View]:
     A contiguous run of 2, 4 or 8 bytes, up to `widest`, becomes one integer. Offsets are from the
     views' present first elements, in bytes.
     """
+    if source.dtype == np.complex128:
+        source, target = _as_halves(source), _as_halves(target)
     origins, width = (source.offset, target.offset), source.dtype.itemsize
     target, source = in_order(target, source)
     run = source.shape[-1] if source.strides[-1:] == target.strides[-1:] == (1,) else 1
@@ -42,6 +44,12 @@ def as_words(source: View, target: View, widest: int = 8) -> tuple[View, View]:
         return View(view.tensor, np.dtype(f"u{run * width}"), view.shape or (1,), strides, offset)
 
     return convert(source, origins[0]), convert(target, origins[1])
+
+
+def _as_halves(view: View) -> View:
+    """Elements that are wider than any integer, as a last axis of two."""
+    strides = (*(2 * step for step in view.strides), 1)
+    return View(view.tensor, np.dtype(np.uint64), (*view.shape, 2), strides, 2 * view.offset)
 
 
 def emit_move(

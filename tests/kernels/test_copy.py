@@ -12,7 +12,7 @@ from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
 from support.processors import every_processor
 
-TYPES = [np.uint8, np.int16, np.float32, np.complex64]
+TYPES = [np.uint8, np.int16, np.float32, np.complex64, np.complex128]
 
 
 def noise(random, dtype, shape):
