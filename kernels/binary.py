@@ -168,7 +168,8 @@ class Mul(ArithmeticKernel):
         return lambda table: products(self._factor(), self.frame(), table)
 
     def _factor(self) -> float:
-        return self.inputs[0].scale * self.inputs[1].scale / self.output.scale
+        """Capped where one step saturates any output, as a layer calibrated on zeros needs."""
+        return min(self.inputs[0].scale * self.inputs[1].scale / self.output.scale, 2.0**17)
 
 
 def _nonzero(divisor: Operand) -> Operand:
