@@ -68,6 +68,8 @@ def _peer_calls(
             # A crash here would take this process with it, so a child goes first.
             with Peer(name, content, read_model(content).subgraphs[0].outputs) as trial:
                 trial.values(feed)
+                # A damaged heap may show only when a new stream frees the first interpreter.
+                trial.values(feed)
         except PeerError as error:
             notes.append(str(error).splitlines()[0])
         else:
