@@ -16,6 +16,7 @@ import numpy as np
 import pytest
 
 from microinterp import Interpreter, Limits
+from microinterp.kernels.loops.loop import PLAIN_RUNS
 from microinterp.memory import ArenaManager
 from support import ROOT, assert_same
 from support.models import accumulator, apply, chain, counting_loop, dense
@@ -126,6 +127,8 @@ def growth(action, times):
 
 def test_inferences_leak_nothing(engine):
     model = Interpreter(model_content=accumulator(), engine=engine)
+    for _ in range(PLAIN_RUNS + 1):  # The NumPy engine records its calls once, and keeps them.
+        model.run(X)
     assert growth(lambda: model.run(X), 10_000) < 10_000
 
 
