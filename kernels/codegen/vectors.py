@@ -31,8 +31,10 @@ def _x86(name: str, target: Target) -> str:
     return f"llvm.x86.{pattern.format(name)}"
 
 
-def _settled(x: Value) -> Value:
-    """Hide a sum's origin, or LLVM regroups a chain of them until the registers run out."""
+def settled(x: Value) -> Value:
+    """Hide from LLVM how a full x86 register came about. Any other value stays as it is."""
+    if not _fills_x86_register(x):
+        return x
     return x.code.emit(f'call {x.type} asm "", "=v,0"({x}) nounwind memory(none)', x.dtype, x.lanes)
 
 
@@ -51,7 +53,8 @@ def dot(sums: Value, x: Value, weights: Value) -> Operand:
         if quad_type(target):
             return code.intrinsic(f"llvm.x86.avx512.vpdpwssd.{bits}", sums, sums, x, weights)
         name = {128: "sse2.pmadd.wd", 256: "avx2.pmadd.wd", 512: "avx512.pmaddw.d.512"}[bits]
-        return _settled(sums + code.intrinsic(f"llvm.x86.{name}", sums, x, weights))
+        # LLVM would regroup a chain of plain sums until the registers run out.
+        return settled(sums + code.intrinsic(f"llvm.x86.{name}", sums, x, weights))
     products = x.astype(np.int32) * weights.astype(np.int32)
     return sum((products[member::group].astype(sums.dtype) for member in range(group)), sums)
 

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate
+from microinterp.kernels.codegen.vectors import settled
 from microinterp.kernels.loops.finishing import Finisher
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.weighted import Weighted
@@ -52,6 +53,9 @@ class Results:
         loop = self.loop
         if loop.epilogue:
             extras = [self._load(view, corner, pieces, result.lanes) for view in loop.extras]
+            if result.dtype.itemsize < loop.y.dtype.itemsize:
+                # LLVM can loop for ever on a shuffle that is widened and then used only in part.
+                result = settled(result)
             outputs = loop.epilogue(result.astype(loop.stage_type), *extras)
             result = self.code.value(outputs, loop.y.dtype, result.lanes)
         start = self._place(loop.y, corner)

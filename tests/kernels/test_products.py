@@ -1,6 +1,7 @@
 """Convolutions and matrix products, against the peers, on shapes that fit no tile."""
 
 import struct
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,7 +10,7 @@ from microinterp import Error, Interpreter
 from microinterp.kernels.convolution import Conv2D
 from microinterp.kernels.matmul import FullyConnected
 from microinterp.memory import Tensor
-from microinterp.schema import Quantization
+from microinterp.schema import ModelBuilder, Quantization
 from support import (
     assert_matches_litert,
     assert_matches_micro,
@@ -48,6 +49,20 @@ def test_weights_and_bias_may_arrive_at_run_time(name, dtype, engine):
     case = Case(dtype, 7, late=True)
     model = MAKERS[name](case)
     assert_matches_litert(model, [random_feed(model)[0], *case.fed], engine)
+
+
+@pytest.mark.parametrize("channels", [2, 3, 4])
+def test_a_few_channels_that_are_dequantised_at_once_compile(channels):
+    """LLVM's instruction selection for AVX-512 can loop for ever on these."""
+    x, weights = tensor(np.int8, [2, 6, 8, 1], 0.01, 3), tensor(np.int8, [channels, 3, 3, 1], 0.01)
+    stored = tensor(np.int8, [2, 6, 8, channels], 0.02, -128)
+    bias, y = tensor(np.int32, [channels], 1e-4), tensor(np.float32, stored.shape)
+    bias = replace(bias, data=np.zeros(channels, np.int32))
+    builder = ModelBuilder()
+    graph = builder.subgraph([x, weights], [y])
+    graph.add("CONV_2D", [x, weights, bias], [stored], padding="SAME", stride_h=1, stride_w=1)
+    graph.add("DEQUANTIZE", [stored], [y])
+    assert_matches_litert(builder.build(), None, "numba")
 
 
 @pytest.mark.parametrize("dtype", ["int8", "int16"])
