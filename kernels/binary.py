@@ -31,6 +31,7 @@ from microinterp.kernels.kernel import (
 from microinterp.kernels.loops.elementwise import Formula, Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.quantized import (
+    SATURATING_FACTOR,
     centred,
     rescaling,
     same_quantization,
@@ -168,8 +169,8 @@ class Mul(ArithmeticKernel):
         return lambda table: products(self._factor(), self.frame(), table)
 
     def _factor(self) -> float:
-        """Capped where one step saturates any output, as a layer calibrated on zeros needs."""
-        return min(self.inputs[0].scale * self.inputs[1].scale / self.output.scale, 2.0**17)
+        first, second = self.inputs
+        return min(first.scale * second.scale / self.output.scale, SATURATING_FACTOR)
 
 
 def _nonzero(divisor: Operand) -> Operand:

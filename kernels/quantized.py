@@ -12,6 +12,9 @@ from microinterp.kernels.kernel import expect
 from microinterp.kernels.tabulated import tabulated
 from microinterp.memory import Tensor
 
+SATURATING_FACTOR = 2.0**17
+"""Takes one step past any 16-bit range. Layers calibrated on zeros ask for far more, to no end."""
+
 
 def checked_zero_point(tensor: Tensor) -> int:
     """A tensor's zero point, which its type must be able to hold."""
@@ -89,6 +92,7 @@ def rescaling(
 
     `is_narrow` promises that the int32 lies strictly within 2^16 of zero.
     """
+    factor = min(factor, SATURATING_FACTOR) if output.dtype.itemsize < 4 else factor
     multiplier, store = Multiplier.of(factor), storing(output, activation)
     scale = scale_steps if is_narrow else scale_double
     return lambda x: store(scale(x, multiplier))

@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import mutually_broadcastable_shapes
 
-from microinterp.kernels import Add, AddN
+from microinterp.kernels import Add, AddN, Div
 from microinterp.memory import Tensor
 from microinterp.schema import ConfigureError, ExecutionError, Quantization
 from support import (
@@ -127,12 +127,13 @@ def test_int16_fractions_multiply_into_a_byte(dtype, zero_point, engine):
 
 
 @pytest.mark.parametrize("dtype", QUANTIZED)
-def test_a_product_saturates_an_output_of_vanishing_scale(dtype, engine):
+@pytest.mark.parametrize(("name", "function"), [("MUL", np.multiply), ("SUB", np.subtract)])
+def test_an_output_of_vanishing_scale_saturates(name, function, dtype, engine):
     x, y = tensor(dtype, PAIRS, 0.02), tensor(dtype, PAIRS, 3e-35)
     a, b = pairs(dtype)
-    [result] = run_microinterp(one_operator("MUL", [x, x], [y]), [a, b], engine)
-    limits = np.iinfo(dtype)
-    np.testing.assert_array_equal(result, np.clip(a.astype(int) * b << 17, limits.min, limits.max))
+    [result] = run_microinterp(one_operator(name, [x, x], [y]), [a, b], engine)
+    limits, exact = np.iinfo(dtype), function(a.astype(int), b)
+    np.testing.assert_array_equal(result, np.clip(exact << 17, limits.min, limits.max))
 
 
 @pytest.mark.parametrize("name", ["ADD", "MUL"])
@@ -208,7 +209,7 @@ SKEWED = Tensor(np.int16, [2], Quantization.of(1, 5))
         (Add(FLOAT, Tensor(np.int32, [3]), empty(np.float32)), "must have the same type"),
         (Add(FLOAT, FLOAT, empty(np.float32), activation="TANH"), "activation TANH is not one of"),
         (Add(SKEWED, SKEWED, empty(np.int16, 1)), "needs zero point 0, not 5"),
-        (Add(*[empty(np.int8, 1e9)] * 2, empty(np.int8, 1e-9)), r"2\^30 is most"),
+        (Div(*[empty(np.int8, 1)] * 2, empty(np.int8, 1e-10)), r"2\^30 is most"),
         (AddN(empty(np.int8, 1), empty(np.int8, 2), empty(np.int8, 1)), "quantised alike"),
     ],
 )
