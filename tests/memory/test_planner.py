@@ -46,6 +46,12 @@ def test_every_plan_is_safe_and_above_its_lower_bound(problem, alignment, thorou
     assert layout.lower_bound <= layout.size
 
 
+def test_an_input_that_one_output_takes_over_is_not_overlapped_by_another():
+    buffers = [Buffer(40, 0, 1), Buffer(40, 1, 1), Buffer(40, 1, 2)]
+    overlaps = [Overlap(1, 0), Overlap(2, 0, 8)]
+    assert is_safe(buffers, overlaps, plan(buffers, overlaps).offsets)
+
+
 @settings(max_examples=300)
 @given(problems(most_buffers=5, most_bytes=5, steps=3), st.data())
 def test_the_checker_agrees_with_a_search_of_every_byte(problem, data):
