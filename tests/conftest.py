@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
+from hypothesis.internal.conjecture import providers
 
 from support import ENGINES
 from support.guards import SIDES, guard_memory
@@ -19,6 +20,9 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("seeded"), max_examples=200)
 settings.load_profile("seeded")
+# Hypothesis also draws the literals of whichever modules are loaded, so even seeded examples would
+# change with the order of tests and with any edit. No setting stops that, so its version is pinned.
+providers._get_local_constants = providers.Constants
 
 
 def pytest_addoption(parser):

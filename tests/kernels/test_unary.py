@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from microinterp.kernels import Abs, Elu, LeakyRelu, Logistic, Rsqrt
@@ -57,6 +57,9 @@ def draw_quantized(name, dtype, data):
     values = every_value(dtype)
     if name in ("SQRT", "RSQRT"):
         values = np.resize(values[values >= x.quantization.zero_points[0]], values.shape)
+    if name == "HARD_SWISH" and dtype != np.int16:
+        # Beyond this ratio, the peers refuse the model as we do.
+        assume(x.quantization.scales[0] < 128 * y.quantization.scales[0])
     if name in ("LOGISTIC", "TANH"):
         steps, lowest = 256 if name == "LOGISTIC" else 128, np.iinfo(dtype).min
         y = tensor(dtype, (), 1 / steps, lowest + 256 - steps)
