@@ -159,7 +159,7 @@ class ScatterNd(Movement):
         expect(updates.shape == needed, f"{updates} must have shape {list(needed)}")
         yield filled(target, 0)
         items = View.of(updates).reshape(count, *target.shape[depth:])
-        yield Put(items, places, target, adds=True)
+        yield Put(items, places, target, np.add)
 
 
 @register("SPARSE_TO_DENSE", dtypes=FLOAT32 | QUANTIZED | INDICES | BOOL)
@@ -199,7 +199,7 @@ class SegmentSum(Movement):
         expect(is_counted, f"{segments} must start at 0 and rise by 0 or 1")
         target = self.shaped((int(steps.sum()), *source.shape[1:]), like=source)
         yield filled(target, 0)
-        yield Put(View.of(source), View.of(segments).reshape(segments.size, 1), target, adds=True)
+        yield Put(View.of(source), View.of(segments).reshape(segments.size, 1), target, np.add)
 
 
 @register("WHERE", dtypes=FLOAT32 | BYTES | INDICES | BOOL | dtypes("uint32"))

@@ -10,12 +10,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from microinterp.kernels.kernel import FLOAT32, dtypes, expect, expect_rank, expect_type, register
+from microinterp.kernels.kernel import (
+    FLOAT32,
+    dtypes,
+    expect,
+    expect_rank,
+    expect_same_type,
+    expect_type,
+    register,
+)
+from microinterp.kernels.loops.copy import Copy
 from microinterp.kernels.loops.loop import Loop, NumpyEngine
 from microinterp.kernels.loops.output_stage import Stage
 from microinterp.kernels.loops.product import Convolution
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.loops.window import Slide
+from microinterp.kernels.movement import Movement, filled
 from microinterp.kernels.products import PRODUCT_TYPES, ProductKernel
 from microinterp.memory import Tensor
 
@@ -118,6 +128,72 @@ class TransposeConv(TransposedKernel):
         expect(shape.shape == (4,), f"the output shape {shape} must have 4 elements")
         _, height, width, _ = self.values(shape).tolist()
         return height, width
+
+
+@register("CONV_3D_TRANSPOSE", dtypes=FLOAT32)
+class Conv3DTranspose(Movement):
+    """Weights are [depth, row, column, output channel, input channel].
+
+    The planes are spread a stride apart, and those under a window are laid side by side as
+    channels, which leaves a 2-D transposed convolution.
+    """
+
+    signature = "output_shape weights input bias?"
+    typed_by = 2
+
+    padding: str = "SAME"
+    activation: str = "NONE"
+    stride_d: int = 1
+    stride_h: int = 1
+    stride_w: int = 1
+    dilation_d_factor: int = 1
+    dilation_h_factor: int = 1
+    dilation_w_factor: int = 1
+
+    def prepare(self) -> Iterable[Loop]:
+        shape, weights, x = self.inputs[:3]
+        expect_rank(x, 5)
+        expect_rank(weights, 5)
+        expect_same_type(x, weights)
+        dilations = [self.dilation_d_factor, self.dilation_h_factor, self.dilation_w_factor]
+        expect(dilations == [1, 1, 1], f"dilations {dilations} must all be 1")
+        taps, rows, columns, channels, depth = weights.shape
+        expect(0 < depth == x.shape[4], f"{x} and {weights} must agree in channels")
+        _, count, *size, _ = self.integers(shape, 5)
+        target = self.shaped((x.shape[0], count, *size, channels), like=x)
+        planes = Slide.of(count, taps, self.stride_d, 1, self.padding)
+        expect(planes.outputs == x.shape[1], f"{count} planes come from {planes.outputs}, not {x}")
+
+        loops: list[Loop] = []
+        images = self._side_by_side(x, planes, loops)
+        flipped = View.of(weights).narrow(0, taps - 1, taps, -1).transpose((3, 1, 2, 0, 4))
+        flat = channels, rows, columns, taps * depth
+        if weights.is_constant:
+            filters = Tensor.constant(flipped.array().reshape(flat).copy())
+        else:
+            filters = Tensor(weights.dtype, flat)
+            loops.append(Copy(flipped, View.of(filters).reshape(*flipped.shape)))
+        wanted, y = Tensor.constant(np.array([0, *size, 0], np.int32)), Tensor(x.dtype)
+        options = {name: getattr(self, name) for name in TransposeConv.option_names()}
+        loops += TransposeConv(wanted, filters, images, self.optional(3), y, **options).prepare()
+        return [*loops, Copy(View.of(y).reshape(*target.shape), target)]
+
+    @staticmethod
+    def _side_by_side(x: Tensor, planes: Slide, loops: list[Loop]) -> Tensor:
+        """An image for each output plane, whose channels are those of every plane it meets."""
+        batches, count, height, width, depth = x.shape
+        taps = planes.taps
+        spread = View.of(Tensor(x.dtype, (batches, planes.size + taps - 1, *x.shape[2:])))
+        batch, plane, row, column, _ = spread.strides
+        windows = spread._replace(
+            shape=(batches, planes.size, height, width, taps, depth),
+            strides=(batch, plane, row, column, plane, 1),
+        )
+        images = Tensor(x.dtype, (batches * planes.size, height, width, taps * depth))
+        loops.append(filled(spread, 0))
+        loops.append(Copy(x, spread.narrow(1, taps - 1 - planes.before, count, planes.stride)))
+        loops.append(Copy(windows, View.of(images).reshape(*windows.shape)))
+        return images
 
 
 @register("Convolution2DTransposeBias", dtypes=FLOAT32)

@@ -98,12 +98,14 @@ class Take(_Indexed):
 
 
 class Put(_Indexed):
-    """table[*indices[n]] = items[n], for each n in turn. `adds` makes it +=, of dense items."""
+    """table[*indices[n]] = items[n], for each n in turn. `combine` merges dense items instead."""
 
-    def __init__(self, items: View, indices: View, table: View, adds: bool = False) -> None:
+    def __init__(
+        self, items: View, indices: View, table: View, combine: np.ufunc | None = None
+    ) -> None:
         super().__init__([items, indices, table], [table])
         self.limits, self.subject = table.shape[: indices.shape[-1]], "an index"
-        self.add: Any = (np.logical_or if table.dtype == bool else np.add) if adds else None
+        self.combine: Any = np.logical_or if combine is np.add and table.dtype == bool else combine
 
     def run(self, *arrays: Any) -> None:
         items, indices, _, table = arrays
@@ -112,8 +114,8 @@ class Put(_Indexed):
             return
         # A leading axis of one lets an index with no coordinates name the whole table.
         places = np.zeros(len(indices), np.intp), *columns
-        if self.add:
-            self.add.at(table[None], places, items)
+        if self.combine:
+            self.combine.at(table[None], places, items)
         else:
             table[None][places] = items
 
@@ -125,9 +127,9 @@ class Put(_Indexed):
         for read, index in nest(code, items.shape[:1], [items, indices], starts):
             offset = self.offset(index, indices.strides[1], table.strides[:depth])
             write = code.pointer(table) + offset
-            if self.add is None:
+            if self.combine is None:
                 emit_move(code, source, target, read, write)
                 continue
             lanes = max(code.target.vector_bytes // table.dtype.itemsize, 1)
             for start, count in code.blocks(source.size, lanes):
-                write.store(start, self.add(write.load(start, count), read.load(start, count)))
+                write.store(start, self.combine(write.load(start, count), read.load(start, count)))

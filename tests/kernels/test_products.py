@@ -51,6 +51,29 @@ def test_weights_and_bias_may_arrive_at_run_time(name, dtype, engine):
     assert_matches_litert(model, [random_feed(model)[0], *case.fed], engine)
 
 
+@pytest.mark.parametrize("is_late", [False, True])
+@pytest.mark.parametrize(
+    ("padding", "taps", "strides", "size"),
+    [
+        ("SAME", [3, 3, 3], [2, 2, 2], [6, 7, 10]),
+        ("SAME", [1, 2, 4], [2, 1, 2], [5, 4, 9]),
+        ("VALID", [4, 2, 1], [3, 2, 1], [11, 8, 5]),
+    ],
+)
+@every_type("CONV_3D_TRANSPOSE")
+def test_transposed_volumes_equal_litert(
+    name, dtype, padding, taps, strides, size, is_late, engine
+):
+    shape, weights = [2, *size, 5], tensor(dtype, [*taps, 5, 3])
+    weights = weights if is_late else constant(random_values(dtype, weights.shape), dtype)
+    x, bias = tensor(dtype, [2, 3, 4, 5, 3]), constant(random_values(dtype, [5]), dtype)
+    options = dict(zip(("stride_d", "stride_h", "stride_w"), strides, strict=True))
+    operands = [constant(shape, np.int32), weights, x, bias]
+    y = tensor(dtype, shape)
+    model = one_operator(name, operands, [y], padding=padding, activation="RELU", **options)
+    assert_matches_litert(model, None, engine)
+
+
 @pytest.mark.parametrize("channels", [2, 3, 4])
 def test_a_few_channels_that_are_dequantised_at_once_compile(channels):
     """LLVM's instruction selection for AVX-512 can loop for ever on these."""
