@@ -43,16 +43,18 @@ def plan(
     for slot, buffer in zip(slot_of, buffers, strict=True):
         members[slot].append(buffer)
     is_even = [len({member.size for member in chain}) == 1 for chain in members]
-    latest_birth = [max(member.first for member in chain) for chain in members]
+    # A lead is leave to overlap one input, not another buffer that is in its slot at that step.
+    ends_alone = [
+        sum(member.last == slot.last for member in chain) == 1
+        for slot, chain in zip(slots, members, strict=True)
+    ]
     leads: dict[tuple[int, int], int] = {}
     shared: dict[tuple[int, int], int] = {}
     for output, source, lead in usable:
         low, high = slot_of[output], slot_of[source]
-        # An input that another output has taken over in place has no bytes to spare.
-        is_taken = buffers[source].first < latest_birth[high]
         if low == high:
             shared[output, source] = 0
-        elif lead is not None and not is_taken and _meet(slots[low], slots[high]):
+        elif lead is not None and _meet(slots[low], slots[high]) and ends_alone[high]:
             shared[output, source] = min(aligned(max(lead, 0), alignment), buffers[output].size)
             leads[low, high] = shared[output, source]
             if lead <= -buffers[source].size:
