@@ -78,7 +78,8 @@ def _output_range(makers: list[Weighted]) -> tuple[Array, Array]:
 
     def outputs(loop: Weighted, low: Array, high: Array) -> Array:
         sums = np.array([low, high]) + loop.bias
-        return np.sort(loop.stage.formula(sums, *loop.stage.tables).astype(np.int64), axis=0)
+        stored = np.asarray(loop.stage.formula(sums, *loop.stage.tables), np.int64)
+        return np.sort(stored, axis=0)
 
     ends = outputs(makers[0], *makers[0].product_range)
     for loop in makers[1:]:
