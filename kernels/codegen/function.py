@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from microinterp.kernels.loops.loop import Loop
     from microinterp.kernels.loops.view import View
 
-WORTH_SHARING = 20_000
-"""Roughly the cycles below which handing work to another core costs more than it saves."""
+WORTH_SHARING = 1000
+"""The cycles from which a step is divided. It is low, since each step that one core does alone
+makes its data cross between the cores' caches twice."""
 
 
 class Scratch(NamedTuple):

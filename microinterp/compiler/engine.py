@@ -1,6 +1,7 @@
 """The engine that runs loops as native code."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from itertools import groupby, pairwise
 from typing import TypeAlias
 
@@ -21,6 +22,9 @@ BatchRunner: TypeAlias = Callable[[Sequence[Array], Sequence[Array], int], None]
 
 WORTH_RELEASING_GIL = 1 << 20
 """Less work than this is done before another thread could have used the lock."""
+
+WORTH_THREADS = 1 << 22
+"""Less work than this is compiled for one thread, whatever was asked for."""
 
 WORTH_A_WORKER = 1 << 24
 """The least work in a batch that pays for waking a thread."""
@@ -112,7 +116,9 @@ class NumbaEngine:
         return run
 
     def _image(self, loops: Sequence[Loop], identity: str | None) -> Image:
-        return Image(compile_loops(loops, self.target, identity, self.progress))
+        is_brief = sum(map(work, walk(loops))) < WORTH_THREADS
+        target = replace(self.target, threads=1) if is_brief else self.target
+        return Image(compile_loops(loops, target, identity, self.progress))
 
     def _prepare_native(self, loops: Sequence[Loop], identity: str | None) -> Callable[[], None]:
         image = self._image(loops, identity)

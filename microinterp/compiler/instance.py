@@ -11,6 +11,7 @@ import numpy as np
 from microinterp.compiler.backend import Loaded
 from microinterp.compiler.calls import WORK_BETWEEN_POLLS
 from microinterp.compiler.executable import ENTRY, Executable
+from microinterp.compiler.pacing import quicker_of
 from microinterp.compiler.runtime import builtin, function_address
 from microinterp.compiler.sharing import Slot
 from microinterp.compiler.table import Word
@@ -71,17 +72,22 @@ class Instance:
             Word.SAMPLES: 1,
         }.items():
             self.table[word] = content
-        self._alone = builtin(self.table, image.fail, blocks, scratch, self._slots)
+        self._run = builtin(self.table, image.fail, blocks, scratch, self._slots)
 
     def runner(self) -> Callable[[], None]:
-        return self._alone if len(self._slots) == 1 else self._run_with_workers
+        return self._run if len(self._slots) == 1 else quicker_of(self._run_shared, self._run_alone)
 
-    def _run_with_workers(self) -> None:
+    def _run_alone(self) -> None:
+        self.table[Word.THREADS] = 1
+        self._run()
+
+    def _run_shared(self) -> None:
+        self.table[Word.THREADS] = len(self._slots)
         for thread in range(1, len(self._slots)):
             if not self._slots[thread, Slot.AWAKE]:
                 self._slots[thread, Slot.AWAKE] = 1
                 workers().submit(self._serve, thread)
-        self._alone()
+        self._run()
 
     def _serve(self, thread: int) -> None:
         serve = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p, ctypes.c_void_p)
