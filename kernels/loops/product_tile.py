@@ -36,7 +36,7 @@ class TileProduct:
         self.pixels = list(itertools.product(range(tiling.rows), range(tiling.columns)))
         self.channels = loop.y.shape[3] * tiling.fold
         self.order = np.arange(parts(self.channels, self.lanes) * self.lanes) % loop.y.shape[3]
-        self._row_stride = row_stride
+        self._row_stride, self._vector_elements = row_stride, self.lanes * form.group
         self._width = tiling.columns * tiling.fold
         self._across = parts(loop.y.shape[2], self._width)
         self.per_band = parts(tiling.band, tiling.rows) * self._across
@@ -80,7 +80,7 @@ class TileProduct:
     ) -> list[Value]:
         """The sums of one tile, added to `starts`."""
         code, loop, form = self.code, self.loop, self.form
-        vectors, width = len(starts) // len(self.pixels), self.lanes * form.group
+        vectors, width = len(starts) // len(self.pixels), self._vector_elements
         across = self.tiling.fold * loop.columns.stride * loop.x.shape[3]
         down = loop.rows.stride * self._row_stride
         outer, inner = self._axes(len(starts))
@@ -143,3 +143,40 @@ class TileProduct:
         if self.form.group == 1:
             return x.load_here(0).splat(self.lanes)
         return x.view(np.int32).load_here(0).splat(self.lanes).view(x.dtype)
+
+
+class SpreadTileProduct(TileProduct):
+    """For last channels that fill only part of a vector: each takes `tiling.spread` lanes.
+
+    Those lanes take turns along the window and are added up at the end.
+    """
+
+    def __init__(
+        self, code: Function, loop: Weighted, form: Form, tiling: Tiling, row_stride: int
+    ) -> None:
+        super().__init__(
+            code, loop, form._replace(group=form.group * tiling.spread), tiling, row_stride
+        )
+        self._vector_elements = self.lanes * form.group
+
+    def packed(self, weights: Array) -> Array:
+        steps = by_step(weights, self.loop, self.form, self.tiling, self.walk)
+        return in_panels(steps, self.lanes // self.tiling.spread, 1)
+
+    def panel(self, packed: Pointer, channel: Operand, count: int) -> tuple[Pointer, int]:
+        return packed, self._vector_elements
+
+    def accumulate(
+        self, corner: Pointer, panel: Pointer, pitch: int, starts: Sequence[Value]
+    ) -> list[Value]:
+        zeros = [self.code.value(0, self.loop.sum_type, self.lanes)] * len(starts)
+        totals, results = super().accumulate(corner, panel, pitch, zeros), []
+        for total, start in zip(totals, starts, strict=True):
+            while total.lanes * self.tiling.spread > self.lanes:
+                total = total[::2] + total[1::2]
+            results.append(total.resized(self.lanes) + start)
+        return results
+
+    def _broadcast(self, x: Pointer) -> Value:
+        words = x.view(np.int64).load_here(0, self.tiling.spread // 2)
+        return words.shuffle([lane % words.lanes for lane in range(self.lanes // 2)]).view(x.dtype)

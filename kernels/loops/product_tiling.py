@@ -45,12 +45,25 @@ class Tiling(NamedTuple):
     cycles: float
     shares_channels: bool
     """Threads divide the channels, and not the bands."""
+    spread: int
+    """Above 1, the channels past the last whole vector stand apart and take this many lanes each."""
 
     @classmethod
-    def of(cls, loop: Weighted, form: Form, target: Target, most_rows: int = 16) -> "Tiling":
+    def of(
+        cls,
+        loop: Weighted,
+        form: Form,
+        target: Target,
+        most_rows: int = 16,
+        may_spread: bool = True,
+    ) -> "Tiling":
         batches, height, width, channels = loop.y.shape
-        fold = min(_folds(loop, target), key=lambda fold: _pixel_cost(loop, form, target, fold))
-        cost, vectors, rows, columns = min(_tiles(loop, form, target, fold, most_rows))
+        shapes = [(fold, 1) for fold in _folds(loop, target)]
+        shapes += [
+            (1, spread) for spread in (2, 4) if may_spread and _spreads(loop, form, target, spread)
+        ]
+        fold, spread = min(shapes, key=lambda shape: _pixel_cost(loop, form, target, *shape))
+        cost, vectors, rows, columns = min(_tiles(loop, form, target, fold, spread, most_rows))
         cycles = batches * cost * (_steps(loop, form, fold) + STAGE_STEPS) / 2
         weight_bytes = loop.weights.size // loop.weights.shape[0] * form.weight_type.itemsize
         x_row = loop.columns.extent() * loop.x.shape[3] * loop.rows.stride * form.x_type.itemsize
@@ -63,15 +76,15 @@ class Tiling(NamedTuple):
         band_bytes = min(max(weight_bytes, BAND_BYTES[0]), BAND_BYTES[1])
         wanted = max(band_bytes // row_bytes, 3 * (loop.rows.reach - 1), rows)
         band = _band(height, rows, wanted, teams)
-        return cls(fold, rows, columns, vectors, band, cycles, shares_channels)
+        return cls(fold, rows, columns, vectors, band, cycles, shares_channels, spread)
 
 
 def _tiles(
-    loop: Weighted, form: Form, target: Target, fold: int, most_rows: int
+    loop: Weighted, form: Form, target: Target, fold: int, spread: int, most_rows: int
 ) -> Iterator[tuple[float, int, int, int]]:
     """Each tile that fits the registers: (its cost over an image, vectors, rows, columns)."""
     _, height, width, channels = loop.y.shape
-    needed = parts(channels * fold, target.lanes)
+    needed = max(parts(channels * fold, target.lanes) - (spread > 1), 1)
     # A temporary for the input, and another where multiplying and adding are two steps.
     spare = (1 if loop.is_float or form.group == 4 else 2) + 2 * target.avx512
     registers = (target.vector_registers - spare) * 4 // loop.sum_type.itemsize
@@ -83,6 +96,8 @@ def _tiles(
                 rows = balanced(height, tallest)
                 step = whole * _step_cost(rows * columns, vectors, is_far)
                 step += _step_cost(rows * columns, rest, is_far) if rest else 0
+                if spread > 1 and channels > target.lanes:
+                    step += _step_cost(rows * columns, 1, is_far) / spread
                 tiles = parts(height, rows) * parts(width, columns * fold)
                 yield tiles * step, vectors, rows, columns
 
@@ -121,7 +136,23 @@ def _steps(loop: Weighted, form: Form, fold: int) -> int:
     return loop.rows.taps * parts(taps * loop.x.shape[3], form.group)
 
 
-def _pixel_cost(loop: Weighted, form: Form, target: Target, fold: int) -> float:
+def _spreads(loop: Weighted, form: Form, target: Target, spread: int) -> bool:
+    run = loop.x.shape[3] * (loop.columns.taps if loop.columns.dilation == 1 else 1)
+    return (
+        loop.has_fixed_weights
+        and 0 < loop.y.shape[3] % target.lanes * spread <= target.lanes
+        # Tiles of one vector wait on their loads, so halving one of only two gains nothing.
+        and (spread > 2 or loop.y.shape[3] > 2 * target.lanes)
+        and run % (form.group * spread) == 0
+        and form.group * form.x_type.itemsize == loop.sum_type.itemsize == 4
+        and not loop.weight_zero + form.weight_shift
+    )
+
+
+def _pixel_cost(loop: Weighted, form: Form, target: Target, fold: int, spread: int) -> float:
     width, channels = loop.y.shape[2:]
-    vectors = parts(channels * fold, target.lanes) * parts(width, fold)
-    return vectors * (_steps(loop, form, fold) + STAGE_STEPS) * (1 + 0.01 * fold)
+    steps = _steps(loop, form, fold)
+    cost: float = parts(channels * fold, target.lanes) * (steps + STAGE_STEPS)
+    if spread > 1:  # Each of its multiplications needs a load, and its lanes need adding up.
+        cost += 1.2 * steps / spread + 2 * spread - steps
+    return cost * parts(width, fold) * (1 + 0.01 * fold)

@@ -1,21 +1,19 @@
 """The convolution's schedule on a vector unit: bands of rows, blocks of channels, then tiles."""
 
 import copy
-from functools import cached_property
 
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer
 from microinterp.kernels.loops.folding import Tiles
 from microinterp.kernels.loops.product_form import Form
-from microinterp.kernels.loops.product_tile import TileProduct
+from microinterp.kernels.loops.product_tile import SpreadTileProduct, TileProduct
 from microinterp.kernels.loops.product_tiling import Tiling, parts
 from microinterp.kernels.loops.product_weights import LateWeights, Walk
 from microinterp.kernels.loops.results import Results
 from microinterp.kernels.loops.staging import Band
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.kernels.loops.window import Slide
-from microinterp.schema import Array
 
 
 def _flattened(loop: Weighted) -> Weighted | None:
@@ -57,22 +55,35 @@ class VectorProduct:
         code, tiling, (batches, height, _, _) = self.code, self.tiling, self.loop.y.shape
         bands, block = parts(height, tiling.band), tiling.vectors * self.lanes
         teams = code.target.threads if tiling.shares_channels else 1
-        whole, rest = divmod(self.tile.channels, block)
+        apart = self.tile.channels % self.lanes if tiling.spread > 1 else 0
+        together = self.tile.channels - apart
+        whole, rest = divmod(together, block)
         for item in code.share(batches * bands * teams, tiling.cycles):
             team, job = item // (batches * bands), item % (batches * bands)
             batch, top = job // bands, Tiles(height, tiling.band).start(job % bands)
             image = self.band.fetch(batch, top)
-            weights = self.late.pack(batch) if self.late else code.constant(self._panels)
+            weights = (
+                self.late.pack(batch) if self.late else self._panels(self.tile, slice(together))
+            )
             excess = self._window_sums(image) if self.weight_excess else None
             share = [whole] if teams == 1 else [whole * t // teams for t in (team, team + 1)]
             for index in code.range(*share):
-                self._block(image, weights, excess, (batch, top), index * block, block)
-            if rest:
-                with code.when(team == 0):
-                    self._block(image, weights, excess, (batch, top), whole * block, rest)
+                self._block(self.tile, image, weights, excess, (batch, top), index * block, block)
+            with code.when(team == 0):
+                if rest:
+                    self._block(
+                        self.tile, image, weights, excess, (batch, top), whole * block, rest
+                    )
+                if apart:
+                    tile = SpreadTileProduct(
+                        code, self.loop, self.form, tiling, self.band.row_stride
+                    )
+                    weights = self._panels(tile, slice(together, None))
+                    self._block(tile, image, weights, None, (batch, top), together, apart)
 
     def _block(
         self,
+        tile: TileProduct,
         image: Pointer,
         weights: Pointer,
         excess: Pointer | None,
@@ -81,7 +92,7 @@ class VectorProduct:
         count: int,
     ) -> None:
         """`count` channels of every pixel in a band."""
-        tile, group, kept = self.tile, self.form.group, self.excess_lanes
+        group, kept = self.form.group, self.excess_lanes
         if self.late:
             panel, pitch = weights + channel * group, self.late.channels * group
         else:
@@ -103,14 +114,13 @@ class VectorProduct:
             ]
             self.results.write((origin[0], origin[1] + row, column, channel), sums)
 
-    @cached_property
-    def _panels(self) -> Array:
-        loop, form, weights = self.loop, self.form, self.loop.weights.array()[0]
+    def _panels(self, tile: TileProduct, channels: slice) -> Pointer:
+        loop, weights = self.loop, self.loop.weights.array()[0, channels]
         # Weights that serve few pixels stay bytes, since fetching them is then the whole cost.
         is_lean = (
-            loop.y.size <= 2 * len(weights) and weights.dtype == np.int8 and not loop.weight_zero
+            loop.y.size <= 2 * loop.y.shape[3] and weights.dtype == np.int8 and not loop.weight_zero
         )
-        return self.tile.packed(weights if is_lean else form.shifted(weights))
+        return self.code.constant(tile.packed(weights if is_lean else self.form.shifted(weights)))
 
     def _window_sums(self, image: Pointer) -> Pointer:
         """For each pixel of each tile, the sum of its inputs times the weights' excess.

@@ -62,7 +62,7 @@ def by_step(weights: Array, loop: Weighted, form: Form, tiling: Tiling, walk: Wa
 def in_panels(steps: Array, lanes: int, vectors: int) -> Array:
     """Channels filled up to whole vectors, and each tile's share of them laid end to end."""
     filled = np.pad(steps, [(0, 0), (0, -steps.shape[1] % lanes), (0, 0)])
-    starts = range(0, filled.shape[1], lanes * vectors)
+    starts = range(0, max(filled.shape[1], 1), lanes * vectors)
     return np.concatenate([filled[:, at : at + lanes * vectors].ravel() for at in starts])
 
 

@@ -74,7 +74,9 @@ class WinogradProduct:
         one_point = loop.reading(loop.x, Slide.identity(groups), loop.columns)
         one_point.inputs = (loop.x, loop.weights.narrow(2, 0, 1))
         one_point.outputs = (loop.y.narrow(1, 0, groups),)
-        tiling = Tiling.of(one_point, form, code.target, most_rows=loop.y.shape[1] // OUTPUTS)
+        tiling = Tiling.of(
+            one_point, form, code.target, loop.y.shape[1] // OUTPUTS, may_spread=False
+        )
         self.tiling = tiling = tiling._replace(band=tiling.rows)
         self.band = Band(code, loop, OUTPUTS * tiling.rows, form.x_type, 0)
         self.line = (

@@ -167,6 +167,19 @@ def test_a_huge_dilation_needs_no_huge_padding(engine):
     assert_matches_litert(model, None, engine)
 
 
+@pytest.mark.parametrize("cpu", ["", *LESSER_PROCESSORS[2:3]])
+@pytest.mark.parametrize("dtype", ["float32", "int8"])
+@pytest.mark.parametrize(("channels", "taps"), [(2, 1), (20, 2), (39, 1), (76, 2), (72, 2)])
+def test_channels_that_leave_most_of_a_vector_empty(channels, taps, dtype, cpu, monkeypatch):
+    monkeypatch.setenv("MICROINTERP_CPU", cpu)
+    case = Case(dtype, channels)
+    weights, bias, y = case.filters((channels, taps, taps, 96), 0, 96 * taps**2)
+    operands = [case.input((1, 5, 7, 96)), weights, bias]
+    assert_matches_litert(
+        one_operator("CONV_2D", operands, [y], stride_h=1, stride_w=1), None, "numba"
+    )
+
+
 def test_sums_do_not_overflow(engine):
     depth = 70_000
     x = Tensor.holding(np.full((1, depth), 127, np.int8), Quantization.of(1.0, -128))
