@@ -113,5 +113,6 @@ def in_order(packed: Value, sources: int) -> Value:
     lanes = packed.lanes // sources
     if lanes <= 4:
         return packed
-    order = np.arange(packed.lanes).reshape(lanes // 4, sources, 4).swapaxes(0, 1)
-    return packed.shuffle(order.ravel().tolist())
+    words = packed.view(np.int32)
+    order = np.arange(words.lanes).reshape(lanes // 4, sources, -1).swapaxes(0, 1)
+    return words.shuffle(order.ravel().tolist()).view(packed.dtype)

@@ -51,13 +51,12 @@ class Results:
     def store(self, corner: Sequence[Operand], result: Value, pieces: Sequence[Piece]) -> None:
         """Write a vector of the stage's results, through the epilogue."""
         loop = self.loop
+        # LLVM can loop for ever when it merges the stage's shuffles with those that cut it up.
+        result = settled(result)
         if loop.epilogue:
             extras = [self._load(view, corner, pieces, result.lanes) for view in loop.extras]
-            if result.dtype.itemsize < loop.y.dtype.itemsize:
-                # LLVM can loop for ever on a shuffle that is widened and then used only in part.
-                result = settled(result)
             outputs = loop.epilogue(result.astype(loop.stage_type), *extras)
-            result = self.code.value(outputs, loop.y.dtype, result.lanes)
+            result = settled(self.code.value(outputs, loop.y.dtype, result.lanes))
         start = self._place(loop.y, corner)
         for lane, count, offset, _ in _runs(loop.y, pieces):
             start.store(offset, result[lane : lane + count])

@@ -180,6 +180,12 @@ def test_channels_that_leave_most_of_a_vector_empty(channels, taps, dtype, cpu, 
     )
 
 
+@pytest.mark.parametrize("cpu", LESSER_PROCESSORS)
+def test_outputs_that_are_stored_half_a_vector_at_a_time_compile(cpu, monkeypatch):
+    monkeypatch.setenv("MICROINTERP_CPU", cpu)
+    assert_matches_litert(MAKERS["TRANSPOSE_CONV"](Case("int8", 138)), None, "numba")
+
+
 def test_sums_do_not_overflow(engine):
     depth = 70_000
     x = Tensor.holding(np.full((1, depth), 127, np.int8), Quantization.of(1.0, -128))
