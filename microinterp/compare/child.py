@@ -61,7 +61,7 @@ def _micro(content: bytes, output_count: int) -> Runner:
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a peer prints must not mix with the answers.
-    while True:
+    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
         job, arrays = pickle.load(sys.stdin.buffer)
         try:
             if job:
@@ -74,4 +74,5 @@ def serve() -> None:
 
 
 if __name__ == "__main__":
-    serve()
+    serve()  # Its end frees the interpreter, which is when a damaged heap shows.
+    os._exit(0)

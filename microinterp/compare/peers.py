@@ -55,11 +55,14 @@ class Peer:
         self._child = subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=self._log)
         return self
 
-    def __exit__(self, *error: object) -> None:
-        self._child.kill()
+    def __exit__(self, error: object, *_: object) -> None:
+        if error:
+            self._child.kill()
         with suppress(BrokenPipeError):
             self._child.communicate()
-        self._log.close()
+        with self._log:
+            if self._child.returncode and not error:
+                raise PeerError(f"{self.title} {self._end()}{self._last_words()}")
 
     def values(self, feed: Feed) -> dict[int, Array]:
         assert self._child.stdin is not None
