@@ -1,10 +1,8 @@
-"""Measure what surrounds the arithmetic: the cost of a call, start-up, and loading large models.
+"""Measure what surrounds the arithmetic: the cost of a call, and of loading large models.
 
-python tools/overheads.py TINY.tflite TYPICAL.tflite
+python tools/overheads.py TINY.tflite
 """
 
-import os
-import subprocess
 import sys
 import time
 import timeit
@@ -18,14 +16,6 @@ from microinterp.schema import ModelBuilder, TensorInfo
 
 FLOAT32 = np.dtype(np.float32)
 THREE_CALLS = "model.set_tensor(x, values); model.invoke(); model.get_tensor(y)"
-START_UP = """
-import sys
-from {} import Interpreter
-model = Interpreter(sys.argv[1])
-model.allocate_tensors()
-model.invoke()
-print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
-"""
 
 
 def call_nanoseconds(model, statement):
@@ -35,17 +25,6 @@ def call_nanoseconds(model, statement):
     values = np.ones(source["shape"], source["dtype"])
     names = {"model": model, "x": source["index"], "y": result["index"], "values": values}
     return min(timeit.repeat(statement, globals=names, number=1000, repeat=200)) * 1e6
-
-
-def start_up(module, path):
-    """The least processor time, in seconds, and peak memory, in MB, of ten whole processes."""
-    runs = []
-    for _ in range(10):
-        before = os.times()
-        command = [sys.executable, "-c", START_UP.format(module), path]
-        kilobytes = subprocess.run(command, capture_output=True, check=True).stdout
-        runs.append((sum(os.times()[2:4]) - sum(before[2:4]), int(kilobytes) / 1024))
-    return min(runs)
 
 
 def layers(count, width):
@@ -66,16 +45,13 @@ def load_seconds(content, engine):
     return time.process_time() - start
 
 
-def main(tiny, typical):
+def main(tiny):
     for label, model, statement in [
         ("LiteRT, three calls", LiteRT(tiny), THREE_CALLS),
         ("microinterp, three calls", Interpreter(tiny), THREE_CALLS),
         ("microinterp, run", Interpreter(tiny), "model.run(values)"),
     ]:
         print(f"{Path(tiny).stem}, {label}: {call_nanoseconds(model, statement):.0f} ns")
-    for module in ("ai_edge_litert.interpreter", "microinterp"):
-        seconds, megabytes = start_up(module, typical)
-        print(f"{Path(typical).stem}, start-up of {module}: {seconds:.2f} s, {megabytes:.0f} MB")
     for count, width in [(1000, 16), (10_000, 16), (2, 1600), (20, 1600)]:
         content = layers(count, width)
         plain, cold, warm = (load_seconds(content, name) for name in ("numpy", "numba", "numba"))
