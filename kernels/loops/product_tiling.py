@@ -46,7 +46,7 @@ class Tiling(NamedTuple):
     shares_channels: bool
     """Threads divide the channels, and not the bands."""
     spread: int
-    """Above 1, the channels past the last whole vector stand apart and take this many lanes each."""
+    """Above 1, the channels past the last whole vector stand apart, with this many lanes each."""
 
     @classmethod
     def of(

@@ -61,7 +61,7 @@ def _micro(content: bytes, output_count: int) -> Runner:
 def serve() -> None:
     answers = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a peer prints must not mix with the answers.
-    while sys.stdin.buffer.peek(1):  # type: ignore[attr-defined]
+    while sys.stdin.buffer.peek(1):  # type: ignore[union-attr]
         job, arrays = pickle.load(sys.stdin.buffer)
         try:
             if job:
