@@ -13,7 +13,12 @@ from microinterp.schema import UnsupportedError
 _SSE = frozenset({"sse2"})
 _AVX2 = _SSE | {"ssse3", "sse4.1", "avx", "avx2", "fma", "f16c"}
 _AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512vl", "avx512dq"}
-_LESSER_X86 = {"x86-64": _SSE, "haswell": _AVX2, "skylake-avx512": _AVX512}
+_LESSER_X86 = {
+    "x86-64": _SSE,
+    "haswell": _AVX2,
+    "skylake-avx512": _AVX512,
+    "alderlake": _AVX2 | {"avxvnni"},
+}
 
 
 def host_target(threads: int = 1) -> Target:

@@ -11,7 +11,7 @@ from microinterp.schema import UnsupportedError
 
 
 def _compilers():
-    for cpu in ("", "scalar", "x86-64", "haswell", "skylake-avx512"):
+    for cpu in ("", "scalar", "x86-64", "haswell", "skylake-avx512", "alderlake"):
         with mock.patch.dict(os.environ, MICROINTERP_CPU=cpu):
             try:
                 engine = NumbaEngine()
