@@ -9,7 +9,7 @@ from microinterp.kernels.codegen import Function, Operand, Pointer
 from microinterp.kernels.loops.moves import emit_move
 from microinterp.kernels.loops.product_form import Form
 from microinterp.kernels.loops.product_tiling import Tiling, parts
-from microinterp.kernels.loops.staging import write_run
+from microinterp.kernels.loops.staging import shifted, write_run
 from microinterp.kernels.loops.view import View, dense_strides
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.schema import Array
@@ -102,4 +102,4 @@ class LateWeights:
         return self.ready
 
     def _centred(self, start: Operand, lanes: int) -> Operand:
-        return self.raw.load(start, lanes).astype(self.form.weight_type) + self.form.weight_shift
+        return shifted(self.raw.load(start, lanes), self.form.weight_type, self.form.weight_shift)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.loops.folding import floor_power
 from microinterp.kernels.loops.weighted import Weighted
 from microinterp.schema import DType
 
@@ -77,9 +78,7 @@ def write_run(target: Pointer, count: int, values: Callable[[Operand, int], Oper
     if not count:
         return
     code = target.code
-    lanes = min(
-        max(code.target.vector_bytes // target.dtype.itemsize, 1), 1 << count.bit_length() - 1
-    )
+    lanes = min(max(code.target.vector_bytes // target.dtype.itemsize, 1), floor_power(count))
     whole, unroll = count - count % lanes, 4 if lanes > 1 else 1
     for start, size in code.blocks(whole, unroll * lanes):
         for part in range(0, size, lanes):
