@@ -53,7 +53,8 @@ def lower(graph: Graph, target: Target | None, options: Hosted | Standalone) -> 
         through_python = touched(loop for loop in loops if not loop.compiles)
         needed = {*graph.inputs, *kept, *through_python}
         loops = hoist(loops, needed, has_room=not (target and target.is_ram_scarce))
-        loops = optimize(loops, needed, isinstance(options, Standalone) or options.has_own_code)
+        fuses = isinstance(options, Standalone) or options.has_own_code
+        loops = optimize(loops, needed, target, fuses)
         if target and isinstance(options, Standalone):
             loops = save_ram(loops, needed, target)
         elif target and target.quad_type == "uint8":

@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from functools import partial
 
+from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.loop import Loop
 from microinterp.memory import Tensor
 from microinterp.passes.aliasing import elide_copies
@@ -16,12 +17,19 @@ from microinterp.passes.fuse_products import absorb_maps, absorb_padding
 from microinterp.passes.share_quantization import share_quantization
 
 
-def optimize(loops: Sequence[Loop], kept: Collection[Tensor], fuses: bool = False) -> list[Loop]:
+def optimize(
+    loops: Sequence[Loop],
+    kept: Collection[Tensor],
+    target: Target | None = None,
+    fuses: bool = False,
+) -> list[Loop]:
     """Equivalent loops. Of the tensors, only `kept` and variables are sure to hold their values.
 
     With `fuses`, some become loops that pay only as code for their own shapes.
     """
-    flow = Dataflow(rewrite_bodies(loops, kept, partial(optimize, fuses=fuses)), kept)
+    flow = Dataflow(
+        rewrite_bodies(loops, kept, partial(optimize, target=target, fuses=fuses)), kept
+    )
     absorb_padding(flow)
     remove_dead(flow)
     if fuses:
@@ -31,5 +39,5 @@ def optimize(loops: Sequence[Loop], kept: Collection[Tensor], fuses: bool = Fals
     share_quantization(flow)
     drop_constant_channels(flow)
     fuse_maps(flow)
-    absorb_maps(flow)
+    absorb_maps(flow, target)
     return flow.result()

@@ -1,13 +1,18 @@
 """Folds into each convolution the PAD before it and the maps after it."""
 
+from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.movement.pad import PaddedCopy
+from microinterp.kernels.loops.view import collapse
 from microinterp.passes.composition import is_total
 from microinterp.passes.dataflow import Dataflow
 
 LONGEST_EPILOGUE = 32
 """A tile repeats its epilogue for every vector, so a map of more instructions stays apart."""
+
+CACHED_BYTES = range(1 << 11, 1 << 19)
+"""The sizes of a tensor that repays a call of its own, and is still in the cache for it."""
 
 
 def absorb_padding(flow: Dataflow) -> None:
@@ -31,7 +36,7 @@ def absorb_padding(flow: Dataflow) -> None:
             flow.replace(position, loop.reading(source, rows, columns))
 
 
-def absorb_maps(flow: Dataflow) -> None:
+def absorb_maps(flow: Dataflow, target: Target | None) -> None:
     """Move each convolution down into the map that alone reads it, where it is the last to come."""
     for position in reversed(list(flow.loops)):
         while isinstance(loop := flow.loops.get(position), WindowedProduct):
@@ -41,6 +46,8 @@ def absorb_maps(flow: Dataflow) -> None:
             step, between = flow.loops[later], range(position, later)
             if not isinstance(step, Map) or any(flow.is_written(v, between) for v in loop.inputs):
                 break
+            if target and _is_quicker_apart(step, target):
+                break
             fused = loop.followed_by(step) if is_total(step, LONGEST_EPILOGUE) else None
             # Tiles overlap and read ahead, so a convolution never works in place.
             if fused is None or any(view.tensor is fused.y.tensor for view in fused.inputs):
@@ -48,3 +55,11 @@ def absorb_maps(flow: Dataflow) -> None:
             flow.remove(position)
             flow.replace(later, fused)
             position = later
+
+
+def _is_quicker_apart(step: Map, target: Target) -> bool:
+    """On x86 a tile's bytes fill vectors poorly, and the next tile waits for their long chain."""
+    if target.isa != "x86" or any(view.dtype.itemsize > 1 for view in step.views):
+        return False
+    views = collapse(*step.views)
+    return views[0].size in CACHED_BYTES and views[0].shape[-1] >= target.vector_bytes

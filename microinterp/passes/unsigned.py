@@ -7,11 +7,12 @@ from collections.abc import Collection, Sequence
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand
+from microinterp.kernels.codegen import Formula, Operand
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.convolution import Convolution
 from microinterp.kernels.loops.conv.depthwise import Depthwise
 from microinterp.kernels.loops.conv.requantize.reference import Rescale
+from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.reduction.row_quantization import QuantizeRows
 from microinterp.kernels.loops.view import View
@@ -22,7 +23,7 @@ _UINT8 = np.dtype(np.uint8)
 
 
 def store_unsigned(loops: Sequence[Loop], kept: Collection[Tensor]) -> list[Loop]:
-    """Equivalent loops, in which each int8 tensor that only feeds products holds 128 more."""
+    """Equivalent loops, in which each int8 tensor that feeds a product holds 128 more."""
     flow = Dataflow(loops, kept)
     chosen = {tensor for tensor in flow.tensors() if _suits(flow, tensor)}
     return [_moved(loop, chosen) if _can_move(loop) else loop for loop in loops]
@@ -31,13 +32,18 @@ def store_unsigned(loops: Sequence[Loop], kept: Collection[Tensor]) -> list[Loop
 def _can_move(loop: Loop) -> bool:
     if type(loop) is QuantizeRows:
         return True
+    if type(loop) is Map:
+        return len(loop.outputs) == 1
     return type(loop) in (Convolution, Depthwise) and loop.inputs[1].is_constant
 
 
 def _suits(flow: Dataflow, tensor: Tensor) -> bool:
     uses = list(flow.accesses(tensor))
-    return not flow.escapes(tensor) and all(
-        use.view.dtype == np.int8 and _can_move(flow.loops[use.position]) for use in uses
+    readers = (flow.loops[use.position] for use in flow.reads(tensor))
+    return (
+        not flow.escapes(tensor)
+        and any(isinstance(loop, WindowedProduct) and loop.x.tensor is tensor for loop in readers)
+        and all(use.view.dtype == np.int8 and _can_move(flow.loops[use.position]) for use in uses)
     )
 
 
@@ -49,6 +55,9 @@ def _moved(loop: Loop, chosen: Collection[Tensor]) -> Loop:
         return view._replace(dtype=_UINT8) if view.tensor in chosen else view
 
     moved = loop.with_views(retyped)
+    if isinstance(loop, Map):
+        are_moved = [view.tensor in chosen for view in loop.views]
+        return moved.replace(formula=_flipping(loop.formula, are_moved))
     if not isinstance(loop, WindowedProduct):
         return moved.replace(shift=128)
     if loop.x.tensor in chosen:
@@ -61,11 +70,16 @@ def _moved(loop: Loop, chosen: Collection[Tensor]) -> Loop:
         return moved.replace(stage=raised, stage_type=_UINT8)
     if not epilogue:
         return moved
-    are_moved = [view.tensor in chosen for view in loop.extras]
+    are_moved = [False, *(view.tensor in chosen for view in loop.extras), is_output]
+    return moved.replace(epilogue=_flipping(epilogue, are_moved))
 
-    def flipping(result: Operand, *extras: Operand) -> Operand:
-        pairs = zip(extras, are_moved, strict=True)
-        y = epilogue(result, *((x ^ 128).view(np.int8) if is_moved else x for x, is_moved in pairs))
-        return y.astype(_UINT8) ^ 128 if is_output else y
 
-    return moved.replace(epilogue=flipping)
+def _flipping(formula: Formula, are_moved: Sequence[bool]) -> Formula:
+    """A formula for which some of the operands, and lastly perhaps the result, hold 128 more."""
+
+    def flipping(*operands: Operand) -> Operand:
+        pairs = zip(operands, are_moved[:-1], strict=True)
+        y = formula(*((x ^ 128).view(np.int8) if is_moved else x for x, is_moved in pairs))
+        return y.astype(np.int8).view(_UINT8) ^ 128 if are_moved[-1] else y
+
+    return flipping

@@ -114,6 +114,9 @@ class Portable:
         """The same vector, where it helps to hide from the optimiser how it came about."""
         return x
 
+    def prefetch(self, place: Pointer) -> None:
+        """Ask for a line of memory ahead of its use. The address need not be valid."""
+
     def vacate_registers(self, code: "Function") -> None:
         """Send all that outer loops hold to the stack, where an inner loop's sums might spill."""
 

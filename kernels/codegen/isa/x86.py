@@ -126,14 +126,12 @@ class X86(Portable):
     def barrier(self, x: Value) -> Value:
         return x.code.compute(Op.BARRIER, [x], x.dtype, x.lanes, "v") if _fills_register(x) else x
 
+    def prefetch(self, place: Pointer) -> None:
+        for_reading, to_keep, as_data = (place.code.value(n, np.int32) for n in (0, 2, 1))
+        place.code.intrinsic("llvm.prefetch.p0", None, place, for_reading, to_keep, as_data)
+
     def pause(self, code: "Function") -> None:
         code.intrinsic("llvm.x86.sse2.pause", None)
-
-
-def prefetch(place: Pointer) -> None:
-    """Ask for a line of memory ahead of its use. The address need not be valid."""
-    for_reading, to_keep, as_data = (place.code.value(n, np.int32) for n in (0, 2, 1))
-    place.code.intrinsic("llvm.prefetch.p0", None, place, for_reading, to_keep, as_data)
 
 
 def zipped(first: Value, second: Value, run: int = 1) -> list[Value]:

@@ -13,7 +13,6 @@ from typing import NamedTuple
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Target
-from microinterp.kernels.codegen.isa.x86 import prefetch
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
 from microinterp.kernels.loops.conv.simd.gemm.microkernel import TileProduct
@@ -224,7 +223,7 @@ class IntegerWinogradProduct:
             for patch in code.range(0, patches, len(tile.pixels)):
                 # Each tile asks for its share of the next weights, which come from far away.
                 for line, _ in unrolled(code, lines * len(tile.pixels), 1, 8):
-                    prefetch(following + (patch * lines + line) * LINE)
+                    code.isa.prefetch(following + (patch * lines + line) * LINE)
                 corner = self.points + (point * self.line + patch * self.depth)
                 own = self.products + (point * self.product_line + patch * (vectors * self.lanes))
                 totals = tile.accumulate(corner, panel, pitch, zeros)

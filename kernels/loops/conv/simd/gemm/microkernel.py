@@ -12,6 +12,7 @@ from microinterp.kernels.codegen import Function, Operand, Pointer, Value, fma
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.requantize.simd import Finisher
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
+from microinterp.kernels.loops.conv.simd.gemm.lookahead import Lookahead
 from microinterp.kernels.loops.conv.simd.gemm.packing import FILLING_BITS, Walk, by_step, in_panels
 from microinterp.kernels.loops.conv.simd.gemm.tiling import IN_FLIGHT, GemmTiling
 from microinterp.kernels.loops.conv.simd.store import Piece, Sums
@@ -47,6 +48,7 @@ class TileProduct:
         self._width = tiling.columns * tiling.fold
         self._across = ceil_div(loop.y.shape[2], self._width)
         self.per_band = ceil_div(tiling.band, tiling.rows) * self._across
+        self.lookahead: Lookahead | None = None
 
     def packed(self, weights: Array) -> Array:
         """Weights of the loop's shape, less their first axis, as panels."""
@@ -130,6 +132,8 @@ class TileProduct:
             for pixel, (row, column) in enumerate(self.pixels)
         ]
         for x, step in self._steps(corner, 0, outer):
+            if self.lookahead:
+                self.lookahead.advance(len(work) * vectors)
             weights, loaded, inputs = panel + step * (len(inner) * pitch), {}, {}
             for offset, member, pixel in sorted(work) if self.walk.taps_inside else work:
                 if offset not in inputs or not self.walk.taps_inside:

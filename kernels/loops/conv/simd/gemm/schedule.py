@@ -7,6 +7,7 @@ import numpy as np
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
+from microinterp.kernels.loops.conv.simd.gemm.lookahead import Lookahead
 from microinterp.kernels.loops.conv.simd.gemm.microkernel import TileProduct
 from microinterp.kernels.loops.conv.simd.gemm.neon import tile_product
 from microinterp.kernels.loops.conv.simd.gemm.packing import LateWeights, Walk
@@ -17,6 +18,7 @@ from microinterp.kernels.loops.conv.simd.store import TileStore
 from microinterp.kernels.loops.nest import Tiles
 from microinterp.kernels.loops.window import WindowAxis
 from microinterp.memory.sizes import ceil_div
+from microinterp.schema import Array
 
 
 def _flattened(loop: WindowedProduct) -> WindowedProduct | None:
@@ -62,13 +64,18 @@ class VectorProduct:
         teams = code.target.threads if tiling.shares_channels else 1
         apart, together = tiling.apart, self.tile.channels - tiling.apart
         whole, rest = divmod(together, block)
+        if not self.late:
+            panels = self._panels(self.tile, slice(together))
+            tiles = ceil_div(batches * bands * self.tile.per_band, code.target.threads)
+            products = tiles * len(self.tile.pixels) * panels.size // (self.lanes * self.form.group)
+            weights = code.constant(panels)
+            self.tile.lookahead = Lookahead.past(weights, panels.nbytes, products)
         for item in code.share(batches * bands * teams, tiling.cycles):
             team, job = item // (batches * bands), item % (batches * bands)
             batch, top = job // bands, Tiles(height, tiling.band).start(job % bands)
             image = self.band.fetch(batch, top)
-            weights = (
-                self.late.pack(batch) if self.late else self._panels(self.tile, slice(together))
-            )
+            if self.late:
+                weights = self.late.pack(batch)
             excess = self._window_sums(image) if self.weight_excess else None
             share = [whole] if teams == 1 else [whole * t // teams for t in (team, team + 1)]
             for index in code.range(*share):
@@ -82,8 +89,8 @@ class VectorProduct:
                     tile = SpreadTileProduct(
                         code, self.loop, self.form, tiling, self.band.row_stride
                     )
-                    weights = self._panels(tile, slice(together, None))
-                    self._block(tile, image, weights, None, (batch, top), together, apart)
+                    last = code.constant(self._panels(tile, slice(together, None)))
+                    self._block(tile, image, last, None, (batch, top), together, apart)
 
     def _block(
         self,
@@ -120,13 +127,13 @@ class VectorProduct:
             sums = tile.placed_tile(tile.accumulate(corner, panel, pitch, starts), channel, count)
             results.write((origin[0], origin[1] + row, column, channel), sums)
 
-    def _panels(self, tile: TileProduct, channels: slice) -> Pointer:
+    def _panels(self, tile: TileProduct, channels: slice) -> Array:
         loop, weights = self.loop, self.loop.weights.array()[0, channels]
         # Weights that serve few pixels stay bytes, since fetching them is then the whole cost.
         is_lean = (
             loop.y.size <= 2 * loop.y.shape[3] and weights.dtype == np.int8 and not loop.weight_zero
         )
-        return self.code.constant(tile.packed(weights if is_lean else self.form.shifted(weights)))
+        return tile.packed(weights if is_lean else self.form.shifted(weights))
 
     def _window_sums(self, image: Pointer) -> Pointer:
         """For each pixel of each tile, the sum of its inputs times the weights' excess.

@@ -1,0 +1,45 @@
+"""Fetches the next layer's weights while this one computes.
+
+Constants lie in the order of their use, so the next layer's follow this one's. Between inferences
+other work often drives them out to main memory, and waiting for them then costs a tenth of a
+product's time. The requests are spread over the whole layer, since a burst stalls the core.
+"""
+
+import math
+from typing import Self
+
+import numpy as np
+
+from microinterp.kernels.codegen import Pointer
+
+LINE_BYTES = 64
+
+FEWEST_BYTES, MOST_BYTES = 1 << 14, 1 << 19
+"""Fewer are not worth asking for, and more would crowd the second-level cache."""
+
+BYTES_PER_PRODUCT = 2
+"""What memory can deliver during one multiplication of vectors."""
+
+
+class Lookahead:
+    """A cursor that moves from `start` by `pace` bytes for each multiplication of vectors."""
+
+    def __init__(self, start: Pointer, pace: float) -> None:
+        self._cursor, self._pace = start.code.variable(start), pace
+
+    @classmethod
+    def past(cls, weights: Pointer, size: int, products: int) -> Self | None:
+        """For a layer with `size` bytes of weights, of whose products each thread does so many."""
+        wanted = min(2 * size, MOST_BYTES)
+        if not weights.code.target.is_x86 or size < FEWEST_BYTES:
+            return None
+        # A layer that uses each weight only a few times is waiting for its own.
+        if size > BYTES_PER_PRODUCT * products:
+            return None
+        return cls(weights.view(np.uint8) + size, min(wanted / products, BYTES_PER_PRODUCT))
+
+    def advance(self, products: int) -> None:
+        place, distance = self._cursor.value, math.ceil(self._pace * products)
+        for at in range(0, distance, LINE_BYTES):
+            place.code.isa.prefetch(place + at)
+        self._cursor.value = place + distance
