@@ -141,6 +141,12 @@ def zipped(first: Value, second: Value, run: int = 1) -> list[Value]:
     return [first.shuffle(half, second) for half in halves.tolist()]
 
 
+def permute_pair(low: Value, high: Value, index: Value) -> Value:
+    """The lanes that `index` picks from two registers of AVX-512. Bytes need VBMI."""
+    name = f"llvm.x86.avx512.vpermi2var.{'qi' if low.dtype.itemsize == 1 else 'd'}.512"
+    return low.code.intrinsic(name, low, low, index, high)
+
+
 def add_byte_pairs(sums: Value, unsigned: Value, signed: Value) -> Value:
     """int16 sums, plus the products of two bytes each, which must not saturate. It needs AVX2."""
     name = {16: "avx2.pmadd.ub.sw", 32: "avx512.pmaddubs.w.512"}[sums.lanes]
@@ -195,13 +201,12 @@ def _permute(table: Array, index: Value) -> Value:
     code, lanes = index.code, index.lanes
     size = max(ceil_power(len(table)), 2 * lanes)
     entries = code.constant(np.resize(table, size))
-    name = f"llvm.x86.avx512.vpermi2var.{'qi' if table.itemsize == 1 else 'd'}.512"
 
     def search(start: int, count: int) -> Operand:
         half = count // 2
         if half == lanes:
             low, high = entries.load(start, lanes), entries.load(start + lanes, lanes)
-            return code.intrinsic(name, low, low, index, high)
+            return permute_pair(low, high, index)
         is_high = index & np.array(half).astype(index.dtype) != 0
         return np.where(is_high, search(start + half, half), search(start, half))
 

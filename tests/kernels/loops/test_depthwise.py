@@ -49,6 +49,22 @@ def test_equals_litert(name, dtype):
     assert_matches_litert(layer(dtype, *LAYERS[name]), None, "numba")
 
 
+@pytest.mark.parametrize("seed", range(24))
+def test_a_sliding_window_meets_every_edge(seed):
+    case = Case(["int8", "uint8"][seed % 2], seed)
+    channels, padding = case.pick(32, 60, 64, 144), case.pick("SAME", "SAME", "VALID")
+    dilation = case.pick(1, 1, 2)
+    least = (1, 1) if padding == "SAME" else (2 * dilation + 1, 3)
+    x = case.input((case.pick(1, 2), *(case.side(n, n + 6) for n in least), channels))
+    weights, bias, y = case.filters((1, 3, 3, channels), 3, 9)
+    options = {"stride_h": case.side(1, 3), "stride_w": case.side(1, 2), "padding": padding}
+    options |= {"dilation_h_factor": dilation, "activation": case.activation()}
+    model = one_operator(
+        "DEPTHWISE_CONV_2D", [x, weights, bias], [y], depth_multiplier=1, **options
+    )
+    assert_matches_litert(model, None, "numba")
+
+
 @pytest.mark.parametrize("cpu", [cpu for cpu in LESSER_PROCESSORS if cpu != "scalar"])
 @pytest.mark.parametrize("name", list(LAYERS)[:3])
 def test_lesser_processors_give_the_same(name, cpu, monkeypatch):

@@ -15,6 +15,7 @@ from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.depthwise.input_rows import InterleavedRows, Rows
 from microinterp.kernels.loops.conv.simd.depthwise.neon import NeonDepthwise
 from microinterp.kernels.loops.conv.simd.depthwise.packing import Arithmetic, PackedWeights
+from microinterp.kernels.loops.conv.simd.depthwise.sliding import SlidingDepthwise
 from microinterp.kernels.loops.conv.simd.depthwise.tiling import DepthwiseTiling, TilingSearch
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
 from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
@@ -27,6 +28,10 @@ from microinterp.schema import Array
 def emit_vectors(code: Function, loop: WindowedProduct) -> None:
     if NeonDepthwise.suits(loop, code.target):
         NeonDepthwise(code, loop).emit()
+        return
+
+    if SlidingDepthwise.suits(loop, code.target):
+        SlidingDepthwise(code, loop).emit()
         return
     form = OperandFormat.of(loop, code.target)
     is_wide = loop.rows.taps == 1 < loop.columns.taps and loop.y.shape[3] >= 2 * code.target.lanes
