@@ -14,6 +14,7 @@ from microinterp.passes.dead import remove_dead
 from microinterp.passes.fuse_attention import fuse_attention
 from microinterp.passes.fuse_maps import fuse_maps
 from microinterp.passes.fuse_products import absorb_maps, absorb_padding
+from microinterp.passes.repeated_channels import hoist_repeated_channels
 from microinterp.passes.share_quantization import share_quantization
 
 
@@ -38,6 +39,7 @@ def optimize(
     remove_dead(flow)
     share_quantization(flow)
     drop_constant_channels(flow)
+    hoist_repeated_channels(flow)
     fuse_maps(flow)
     absorb_maps(flow, target)
     return flow.result()

@@ -66,7 +66,7 @@ class Resize(Kernel):
     def picking(self, rows: Array, columns: Array) -> Loop:
         source = self.inputs[0]
         places = zip((rows, columns), source.shape[1:3], strict=True)
-        if all(np.array_equal(picks, np.arange(old)) for picks, old in places):
+        if all(old == 1 or np.array_equal(picks, np.arange(old)) for picks, old in places):
             return Copy(source, self.output)
         return Nearest(source, self.output, rows, columns)
 
