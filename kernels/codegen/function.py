@@ -76,9 +76,10 @@ class Function:
 
     def constant(self, array: Array) -> Pointer:
         """The address of read-only data, such as packed weights, aligned for any vector."""
-        if id(array) not in self._sources:
-            self._sources[id(array)] = self.address(array, array.dtype)
-        return self._sources[id(array)]
+        key = array.ctypes.data, array.dtype, array.shape, array.strides
+        if key not in self._sources:
+            self._sources[key] = self.address(array, array.dtype)
+        return self._sources[key]
 
     def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
         """Uninitialised working memory, aligned for any vector and private to the thread."""

@@ -37,6 +37,10 @@ class Portable:
     def lookup(self, table: Array, index: Value) -> Value:
         return index.code.constant(table).gather(index)
 
+    def permutes_tables(self, code: "Function") -> bool:
+        """Whether a `lookup` among 32 floats is one instruction."""
+        return False
+
     # Products
 
     def dot(self, sums: Value, x: Value, weights: Value) -> Operand:

@@ -48,6 +48,9 @@ class X86(Portable):
         found = per_register(partial(step, table.view(kind)), lanes, index.astype(kind))
         return found.view(table.dtype)
 
+    def permutes_tables(self, code: "Function") -> bool:
+        return code.target.has_masks
+
     def dot(self, sums: Value, x: Value, weights: Value) -> Operand:
         code, quads, bits = sums.code, sums.code.target.quad_type, 32 * sums.lanes
         if not (sums.dtype == np.int32 and _fills_register(sums) and _fills_register(x)):
@@ -200,7 +203,7 @@ def _permute(table: Array, index: Value) -> Value:
     """A permute covers two registers of the table, and the index's top bits pick one."""
     code, lanes = index.code, index.lanes
     size = max(ceil_power(len(table)), 2 * lanes)
-    entries = code.constant(np.resize(table, size))
+    entries = code.constant(table if len(table) == size else np.resize(table, size))
 
     def search(start: int, count: int) -> Operand:
         half = count // 2

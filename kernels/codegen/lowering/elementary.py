@@ -6,12 +6,14 @@ and all of float64, call the C library once a lane.
 
 import math
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 
 from microinterp.kernels.codegen.lowering.arithmetic import fma
+from microinterp.kernels.codegen.lowering.lookup import lookup
 from microinterp.kernels.codegen.value import Operand, Value, concatenate, lowers, overloaded
+from microinterp.schema import Array
 
 # The first part has trailing zeros, so that its product with an exponent is exact.
 _LN2_HIGH, _LN2_LOW = 0.693145751953125, 1.428606765330187e-06
@@ -41,8 +43,10 @@ _ERFC = (  # log(1 - erf(x)) from 1 to 4
     *(-0.640353278, -1.12572765, -6.84315935e-4),
 )
 
+_SPANS, _SPAN = 32, 0.177  # Where tables are free, that share is a cubic in each span, and then 0.
 
-def _polynomial(x: Operand, coefficients: Sequence[float]) -> Operand:
+
+def _polynomial(x: Operand, coefficients: Sequence[Operand]) -> Operand:
     """Horner's rule, with the highest power's coefficient first."""
     total, *others = coefficients
     for coefficient in others:
@@ -87,8 +91,27 @@ def gelu(x: Operand) -> Operand:
 
     That is max(x, 0) less a dip, which is the same on both sides and is found to within 3e-7.
     """
+    if isinstance(x, Value) and x.dtype == np.float32 and x.code.isa.permutes_tables(x.code):
+        distance = np.minimum(abs(x), (_SPANS - 1) * _SPAN)
+        index = fma(distance, 1 / _SPAN, 2.0**23).view(np.int32) & _SPANS - 1
+        share = _polynomial(distance, [lookup(table, index) for table in _tail_cubics()])
+        return fma(-distance, share, np.maximum(0.0, x))
     distance = np.minimum(abs(x), 13.0)
     return fma(-distance, _fall_by_halves(_polynomial(distance, _TAIL)), np.maximum(0.0, x))
+
+
+@cache
+def _tail_cubics() -> list[Array]:
+    """For each power, its factor in the normal distribution's share above z, span by span."""
+    nodes, cubics = np.cos(np.pi * np.arange(1, 8, 2) / 8) / 2, np.zeros((4, _SPANS), np.float32)
+    for span in range(_SPANS - 1):
+        z = _SPAN * (span + nodes if span else nodes / 2 + 0.25)
+        rest = np.array([math.erfc(each * math.sqrt(0.5)) / 2 for each in z])
+        # Each lower power makes up for the rounding of those above it.
+        for power in range(3, -1, -1):
+            cubics[3 - power, span] = np.polyfit(z, rest, power)[0]
+            rest -= cubics[3 - power, span] * z**power
+    return list(cubics)
 
 
 def erf(x: Operand) -> Operand:
@@ -172,6 +195,13 @@ def decay(x: Operand) -> Operand:
     shifted, f = _split_exponential(np.maximum(-88.0, x))
     scale = _power_of_two(shifted)
     return fma(f, scale, scale)
+
+
+def rough_decay(x: Operand) -> Operand:
+    """`decay` in two thirds of the multiplications, within 3e-7 + 1e-7 |x| of its value."""
+    if not isinstance(x, Value):
+        return np.exp(x)
+    return _fall_by_halves(np.maximum(-127.0, x * (1 / math.log(2))))
 
 
 def fine_decay(x: Operand) -> Operand:

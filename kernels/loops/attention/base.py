@@ -65,7 +65,7 @@ class WeightedValues(Loop):
     def run(self, *arrays: Any) -> None:
         (queries, keys, values, *extras, y), rule = arrays, self.rule
         scores = self.adjust((queries * self.scale) @ keys.swapaxes(-1, -2), *extras)
-        terms = rule.term(rule.gap(scores, PEAK.ufunc.reduce(scores, -1, keepdims=True)))
+        terms = rule.weight(rule.gap(scores, PEAK.ufunc.reduce(scores, -1, keepdims=True)))
         y[...] = rule.finish(terms @ values, *rule.factors(terms.sum(-1, keepdims=True)))
 
 

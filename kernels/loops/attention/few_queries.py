@@ -132,7 +132,7 @@ class FewQueries:
             peaks.value = PEAK.include(peaks.value, adjusted)
         peak = fold(PEAK.join, peaks.value)
         for start, count in self._open_blocks(self.lanes):
-            terms = rule.term(rule.gap(scores.load(start, count), peak))
+            terms = rule.weight(rule.gap(scores.load(start, count), peak))
             scores.store(start, terms)
             totals.value = rule.total.include(totals.value, terms)
         return fold(np.add, totals.value)

@@ -166,7 +166,7 @@ class QueryBlocks:
         rule, totals = self.loop.rule, self._variables(0)
         for index in self.code.range(self.count.value):
             pairs = zip(self._load(self.scores, index), peaks, strict=True)
-            terms = [rule.term(rule.gap(score, peak)) for score, peak in pairs]
+            terms = [rule.weight(rule.gap(score, peak)) for score, peak in pairs]
             self._store(self.scores, index, terms)
             for total, term in zip(totals, terms, strict=True):
                 total.value += term

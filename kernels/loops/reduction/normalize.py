@@ -42,6 +42,10 @@ class RowRule:
     def term(self, x: Operand) -> Operand:
         raise NotImplementedError
 
+    def weight(self, x: Operand) -> Operand:
+        """`term`, where it goes into a weighted sum and so its small values need less care."""
+        return self.term(x)
+
     def factors(self, total: Operand) -> tuple[Operand, ...]:
         raise NotImplementedError
 

@@ -6,7 +6,7 @@ from functools import cache, cached_property
 import numpy as np
 
 from microinterp.kernels.codegen import Operand, lookup
-from microinterp.kernels.codegen.lowering.elementary import decay
+from microinterp.kernels.codegen.lowering.elementary import decay, rough_decay
 from microinterp.kernels.codegen.lowering.integers import (
     fraction_product,
     leading_zeros,
@@ -90,6 +90,9 @@ class _FloatSoftmax(RowRule):
         if self.beta < 0:
             return np.exp(x * self.beta)
         return decay(x if self.beta == 1 else x * self.beta)
+
+    def weight(self, x: Operand) -> Operand:
+        return rough_decay(x if self.beta == 1 else x * self.beta)
 
     def factors(self, total: Operand) -> tuple[Operand, ...]:
         return (1 / total,)
