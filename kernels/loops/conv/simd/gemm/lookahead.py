@@ -14,7 +14,7 @@ from microinterp.kernels.codegen import Pointer
 
 LINE_BYTES = 64
 
-FEWEST_BYTES, MOST_BYTES = 1 << 14, 1 << 19
+FEWEST_BYTES, MOST_BYTES = 16 << 10, 640 << 10
 """Fewer are not worth asking for, and more would crowd the second-level cache."""
 
 BYTES_PER_PRODUCT = 2
@@ -30,7 +30,7 @@ class Lookahead:
     @classmethod
     def past(cls, weights: Pointer, size: int, products: int) -> Self | None:
         """For a layer with `size` bytes of weights, of whose products each thread does so many."""
-        wanted = min(2 * size, MOST_BYTES)
+        wanted = min(4 * size, MOST_BYTES)
         if not weights.code.target.is_x86 or size < FEWEST_BYTES:
             return None
         # A layer that uses each weight only a few times is waiting for its own.
