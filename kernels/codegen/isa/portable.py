@@ -101,6 +101,11 @@ class Portable:
     def convert(self, x: Value, dtype: DType) -> Value:
         return x.code.compute(Op.CONVERT, [x], dtype, x.lanes)
 
+    def finite(self, x: Value) -> Operand:
+        """float32 with each infinity brought to the nearest number. NaN passes through."""
+        largest = float(np.finfo(np.float32).max)
+        return np.minimum(largest, np.maximum(-largest, x))
+
     def rsqrt(self, x: Value) -> Operand:
         return 1 / np.sqrt(x)
 

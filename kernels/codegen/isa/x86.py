@@ -20,6 +20,9 @@ if TYPE_CHECKING:
 
 _USUAL_ROUNDING, _TOWARDS_ZERO = 4, 11
 
+_FINITE_FIXES = 0x00EF0000
+"""A digit for each class of float: the infinities become the largest numbers, and others stay."""
+
 
 class X86(Portable):
     def load(self, place: Pointer, count: int) -> Value:
@@ -89,6 +92,14 @@ class X86(Portable):
         form = {16: "sse2.pack{}.128", 32: "avx2.pack{}", 64: "avx512.pack{}.512"}
         name = form[code.target.vector_bytes].format(name)
         return code.intrinsic(f"llvm.x86.{name}", code.value(0, dtype, 2 * low.lanes), low, high)
+
+    def finite(self, x: Value) -> Operand:
+        if not x.code.target.has_masks or x.lanes < 16:
+            return super().finite(x)
+        code, name = x.code, "llvm.x86.avx512.mask.fixupimm.ps.512"
+        table, no_traps = code.value(_FINITE_FIXES, np.int32, 16), code.value(0, np.int32)
+        rest = table, no_traps, code.value(-1, np.int16), code.value(_USUAL_ROUNDING, np.int32)
+        return per_register(lambda y: code.intrinsic(name, y, y, y, *rest), 16, x)
 
     def rsqrt(self, x: Value) -> Operand:
         """Refines an estimate, which is quicker than dividing."""

@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 from microinterp.kernels.codegen import gelu, logistic, rsqrt
+from microinterp.kernels.codegen.lowering.elementary import rough_decay
+from microinterp.kernels.numerics.activation_range import bounded
 from microinterp.kernels.numerics.quantize import quantize
 from support.elementwise import run_map
 from support.processors import every_compiler, every_processor
@@ -55,6 +57,24 @@ def test_gelu_is_close_everywhere_and_zero_far_below(processor):
     np.testing.assert_allclose(result, expected, 1e-7, 3e-7)
     np.testing.assert_allclose(result[x > -1], expected[x > -1], 2e-6, 1e-44)
     assert not result[x <= -13].any()
+
+
+@every_compiler
+def test_the_widest_bounds_change_only_infinities(processor):
+    x, largest = samples(), float(np.finfo(np.float32).max)
+    result = run_map(processor, lambda real: bounded(real, -largest, largest), [x], "f4")
+    np.testing.assert_array_equal(result.view("i4"), x.clip(-largest, largest).view("i4"))
+
+
+@every_compiler
+@np.errstate(all="ignore")
+def test_rough_decay_loses_digits_only_far_down(processor):
+    x = -abs(samples())
+    result, expected = run_map(processor, rough_decay, [x], "f4"), np.exp(np.float64(x))
+    is_near = x > -87
+    assert np.all(abs(result / expected - 1)[is_near] < 3e-7 - 1e-7 * x[is_near])
+    assert not result[x < -88].any()
+    assert np.isnan(result[np.isnan(x)]).all()
 
 
 @every_compiler
