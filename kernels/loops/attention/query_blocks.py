@@ -51,9 +51,13 @@ class QueryBlocks:
         prepared = code.variable(-1, code.target.index_type)
         if self.blocks.size < self.width:
             self.queries.fill(0, self.depth * self.width)
+
+        def place_of(head: Operand) -> list[Operand]:
+            return [head // step % extent for step, extent in zip(steps, lead, strict=True)]
+
         for item in code.share(self.blocks.number * heads, loop.macs / self.lanes):
             block, head = item // heads, item % heads
-            place = [head // step % extent for step, extent in zip(steps, lead, strict=True)]
+            place = place_of(head)
             first = [*place, self.blocks.start(block)]
             queries, keys, values, *extras, y = (
                 code.pointer(view) + offset(place if number in (1, 2) else first, view.strides)
@@ -67,9 +71,20 @@ class QueryBlocks:
             self._pack(loop.inputs[0], queries, self.queries)
             for at in code.range(0, self.depth * self.width, self.lanes) if loop.scale != 1 else ():
                 self.queries.store(at, self.queries.load(at, self.lanes) * loop.scale)
-            self._weigh(values, self._exponentiate(self._score(keys, extras)))
+            factors = self._exponentiate(self._score(keys, extras))
+            self._weigh(values, factors, self._next_head(place_of(head + 1)))
             packed, own = self._layouts(loop.outputs[0])
             emit_move(code, packed, own, self.results, y)
+
+    def _next_head(self, place: Sequence[Operand]) -> list[tuple[Pointer, int]]:
+        """Where its keys and values start, and how far apart, if they are worth asking for.
+
+        Other threads wrote most of them, and a core fetches such short runs one at a time.
+        """
+        if self.code.target.threads == 1:
+            return []
+        views = (view for view in self.loop.inputs[1:3] if view.strides[-1] == 1)
+        return [(self.code.pointer(v) + offset(place, v.strides), v.strides[-2]) for v in views]
 
     def _rows(self, dtype: np.typing.DTypeLike, count: int) -> Pointer:
         return self.code.scratch(dtype, count * self.width)
@@ -172,7 +187,12 @@ class QueryBlocks:
                 total.value += term
         return [rule.factors(total.value) for total in totals]
 
-    def _weigh(self, values: Pointer, factors: Sequence[tuple[Operand, ...]]) -> None:
+    def _weigh(
+        self,
+        values: Pointer,
+        factors: Sequence[tuple[Operand, ...]],
+        soon: Sequence[tuple[Pointer, int]],
+    ) -> None:
         code, view, finish = self.code, self.loop.inputs[2], self.loop.rule.finish
         depth, (apart, step) = view.shape[-1], view.strides[-2:]
         for start, height in code.blocks(depth, ceil_div(depth, ceil_div(depth, self.height))):
@@ -180,6 +200,8 @@ class QueryBlocks:
             for index in code.range(self.count.value):
                 first = values + start * step + self._key(index) * apart
                 firsts = [first + row * step for row in range(height)]
+                for later, distance in soon:
+                    code.isa.prefetch(later + start + self._key(index) * distance)
                 self._add_products(sums, self._load(self.scores, index), firsts, 0)
             for row, own in enumerate(sums):
                 pairs = zip(own, factors, strict=True)

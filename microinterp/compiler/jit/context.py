@@ -9,10 +9,11 @@ from microinterp.kernels.codegen.ir import Op
 
 
 class Word(IntEnum):
-    ENTRY = 0
+    WORK_LEFT = 0
+    """It changes often, and so keeps away from the cache lines that other threads read."""
+    ENTRY = 16
     CONSTANTS = auto()
     SCRATCH = auto()
-    WORK_LEFT = auto()
     POLL = auto()
     DISPATCH = auto()
     SLOTS = auto()
