@@ -102,12 +102,16 @@ class ArenaManager(MemoryManager):
                     self._holes.give(start, size)
 
     def arrange(self, lifetimes: Lifetimes, state: Sequence[Tensor], limits: Limits) -> None:
-        layout = plan(lifetimes.buffers, lifetimes.overlaps, ALIGNMENT)
         *starts, state_size = accumulate((aligned(t.nbytes, ALIGNMENT) for t in state), initial=0)
-        _check_size(layout.size + state_size, limits)
-        self._check_room(layout.size + state_size)
+        offsets, size = self.layout(lifetimes, limits.arena_bytes - state_size)
+        _check_size(size + state_size, limits)
+        self._check_room(size + state_size)
         self._place(state, starts, state_size)
-        self._place(lifetimes.tensors, layout.offsets, layout.size)
+        self._place(lifetimes.tensors, offsets, size)
+
+    def layout(self, lifetimes: Lifetimes, room: int) -> tuple[list[int], int]:
+        """Each tensor's offset, and the size of them all, which had better be within `room`."""
+        return plan(lifetimes.buffers, lifetimes.overlaps, ALIGNMENT)[:2]
 
     def _place(self, tensors: Sequence[Tensor], offsets: Sequence[int], size: int) -> None:
         self._check_room(size)

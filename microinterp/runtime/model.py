@@ -19,7 +19,7 @@ from microinterp.graph.free_axes import FREE, fits, input_patterns
 from microinterp.graph.loader import check_supported, supported_entries
 from microinterp.kernels import REGISTRY
 from microinterp.kernels.state import State
-from microinterp.memory import ArenaManager, Tensor
+from microinterp.memory import Tensor
 from microinterp.runtime.idle_sessions import IdleSessions, Key
 from microinterp.runtime.litert import Details, tensor_details
 from microinterp.runtime.session import Compilers, Filler, Session, Settings
@@ -46,7 +46,7 @@ class LoadedModel:
         """The subgraph of the signature that ran last."""
         self.resized: dict[tuple[int, int], Shape] = {}
         """The new shapes of inputs, by subgraph and tensor."""
-        self._memory = settings.memory or ArenaManager()
+        self._memory = settings.manager()
         self._workspaces: dict[int, Workspace] = defaultdict(partial(Workspace, self._memory))
         self.variables = Variables(self._memory)
         self.fillers: dict[int, Filler] = {}

@@ -14,7 +14,8 @@ from microinterp.kernels.kernel import Match
 from microinterp.kernels.loops.control import Callback
 from microinterp.kernels.loops.loop import Loop, touched
 from microinterp.kernels.loops.numpy.engine import NumpyEngine
-from microinterp.memory import MemoryManager, Tensor
+from microinterp.memory import ArenaManager, MemoryManager, Tensor
+from microinterp.memory.centred import CentredArena
 from microinterp.passes.update_in_place import update_in_place
 from microinterp.pipeline import Hosted, lower
 from microinterp.runtime.conversion import Dequantizer, Quantizer
@@ -57,6 +58,11 @@ class Settings(NamedTuple):
     def for_code(self) -> "Settings":
         """Without those that act on code only through the target and the plan."""
         return self._replace(threads=None, observers=(), memory=None, progress=None)
+
+    def manager(self) -> MemoryManager:
+        """The caller's, or else a new arena that suits the threads."""
+        is_shared = self.compiles and (self.threads or 1) > 1
+        return self.memory or (CentredArena() if is_shared else ArenaManager())
 
 
 def lowering_options(graph: Graph, settings: Settings) -> Hosted:

@@ -7,17 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from microinterp.memory import Buffer, Overlap, Plan, UnsafePlanError, check_plan, plan
-
-
-@st.composite
-def problems(draw, most_buffers=14, most_bytes=200, steps=8):
-    spans = st.tuples(st.integers(0, most_bytes), st.integers(0, steps), st.integers(0, 3))
-    drawn = draw(st.lists(spans, min_size=1, max_size=most_buffers))
-    buffers = [Buffer(size, first, first + length) for size, first, length in drawn]
-    pairs = itertools.permutations(range(len(buffers)), 2)
-    meeting = [(a, b) for a, b in pairs if buffers[a].first == buffers[b].last]
-    leads = st.none() | st.integers(0, most_bytes)
-    return buffers, [Overlap(*pair, draw(leads)) for pair in meeting if draw(st.booleans())]
+from support.strategies import planning_problems
 
 
 def chain(*sizes):
@@ -39,7 +29,7 @@ def is_safe(buffers, overlaps, offsets):
 
 
 @settings(max_examples=150)
-@given(problems(), st.sampled_from([1, 4, 64]), st.booleans())
+@given(planning_problems(), st.sampled_from([1, 4, 64]), st.booleans())
 def test_every_plan_is_safe_and_above_its_lower_bound(problem, alignment, thorough):
     layout = plan(*problem, alignment, thorough=thorough)
     check_plan(*problem, layout, alignment)
@@ -53,7 +43,7 @@ def test_an_input_that_one_output_takes_over_is_not_overlapped_by_another():
 
 
 @settings(max_examples=300)
-@given(problems(most_buffers=5, most_bytes=5, steps=3), st.data())
+@given(planning_problems(most_buffers=5, most_bytes=5, steps=3), st.data())
 def test_the_checker_agrees_with_a_search_of_every_byte(problem, data):
     offsets = [data.draw(st.integers(0, 8)) for _ in problem[0]]
     if is_safe(*problem, offsets):

@@ -1,8 +1,11 @@
 """Hypothesis strategies for shapes, scales and tensors."""
 
+import itertools
+
 import numpy as np
 from hypothesis import strategies as st
 
+from microinterp.memory import Buffer, Overlap
 from support.tensors import quantized
 
 seeds = st.integers(0, 2**32 - 1)
@@ -34,3 +37,15 @@ def quantizations(dtype):
 def quantized_tensors(dtype, shape=()):
     """`quantized(dtype, shape)`, with any scale and zero point."""
     return quantizations(dtype).map(lambda pair: quantized(dtype, shape, *pair))
+
+
+@st.composite
+def planning_problems(draw, most_buffers=14, most_bytes=200, steps=8):
+    """Buffers, and leave for some to overlap."""
+    spans = st.tuples(st.integers(0, most_bytes), st.integers(0, steps), st.integers(0, 3))
+    drawn = draw(st.lists(spans, min_size=1, max_size=most_buffers))
+    buffers = [Buffer(size, first, first + length) for size, first, length in drawn]
+    pairs = itertools.permutations(range(len(buffers)), 2)
+    meeting = [(a, b) for a, b in pairs if buffers[a].first == buffers[b].last]
+    leads = st.none() | st.integers(0, most_bytes)
+    return buffers, [Overlap(*pair, draw(leads)) for pair in meeting if draw(st.booleans())]

@@ -59,6 +59,12 @@ class PaddedCopy(Loop):
         return Access(0, move_overlaps(target, source, inside, self.outputs[0]))
 
     def emit(self, code: Function) -> None:
-        for copy in self.copies():
-            source, target = copy.views
-            emit_move(code, source, target, code.pointer(source), code.pointer(target))
+        whole = self.outputs[0]
+        is_shared = code.target.threads > 1 and whole.size and self.input_rows(range(1))
+        for row in code.share(whole.shape[1] if is_shared else 1, whole.size / code.target.lanes):
+            for copy in self.copies():
+                (source, target), (read, write) = copy.views, map(code.pointer, copy.views)
+                if is_shared:
+                    read, write = read + row * source.strides[1], write + row * target.strides[1]
+                    source, target = source.narrow(1, 0, 1), target.narrow(1, 0, 1)
+                emit_move(code, source, target, read, write)

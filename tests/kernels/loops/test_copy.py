@@ -9,6 +9,7 @@ from microinterp.kernels.loops.movement.pad import PaddedCopy
 from microinterp.kernels.loops.placement import may_overlap
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
+from support import assert_same, constant, one_operator, run_litert, run_microinterp, tensor
 from support.processors import every_processor
 
 TYPES = [np.uint8, np.int16, np.float32, np.complex64, np.complex128]
@@ -131,3 +132,10 @@ def test_pad_equals_numpy(fill, processor):
     value = fill.data if isinstance(fill, Tensor) else fill
     expected = np.pad(source.array(), [(1, 0), (2, 1), (0, 1)], constant_values=value)
     np.testing.assert_array_equal(target.array(), expected)
+
+
+@pytest.mark.parametrize("rows", [[0, 0], [1, 2]], ids=str)
+def test_threads_share_a_padded_copy(rows):
+    paddings = constant([[0, 0], rows, [2, 0], [3, 13]])
+    model = one_operator("PAD", [tensor("f4", (2, 97, 64, 48)), paddings], [tensor("f4")])
+    assert_same(run_microinterp(model, None, "numba", num_threads=2), run_litert(model))

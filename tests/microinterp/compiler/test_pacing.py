@@ -20,3 +20,16 @@ def test_the_quicker_way_takes_most_runs(shared, alone, winner, monkeypatch):
         run()
     assert runs.total() == 2000
     assert runs[winner] > 1950
+
+
+def test_threads_soon_return_after_a_stall_in_their_trial(monkeypatch):
+    runs = Counter()
+
+    def clock():
+        return (runs["shared"] * 50 + min(runs["shared"], 7) * 100 + runs["alone"] * 90) * 1e-6
+
+    monkeypatch.setattr(pacing, "perf_counter", clock)
+    run = pacing.quicker_of(lambda: runs.update(["shared"]), lambda: runs.update(["alone"]))
+    for _ in range(500):
+        run()
+    assert 7 < runs["alone"] < 100
