@@ -11,6 +11,7 @@ from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Engine, Loop, walk
 from microinterp.kernels.loops.numpy.engine import NumpyEngine
 from microinterp.kernels.numerics.rounding import clamp
+from microinterp.kernels.registry import Registry, is_builtin
 from microinterp.memory import Tensor
 from microinterp.schema import Array, ConfigureError, DType, ExecutionError, Subgraph
 from microinterp.schema.errors import out_of_memory, takes_memory
@@ -203,7 +204,7 @@ def normalized_axis(axis: int, rank: int) -> int:
     return int(axis) % rank
 
 
-REGISTRY: dict[str, type[Kernel]] = {}
+REGISTRY = Registry[type[Kernel]]()
 KernelClass = TypeVar("KernelClass", bound=type[Kernel])
 
 
@@ -211,10 +212,10 @@ def register(name: str, *, dtypes: frozenset[DType]) -> Callable[[KernelClass], 
     """Declare the kernel for an operator. Refusals and the support table come from this."""
 
     def declare(cls: KernelClass) -> KernelClass:
-        owner = REGISTRY[name].__module__ if name in REGISTRY else ""
+        old = (REGISTRY.declared if is_builtin(cls) else REGISTRY).get(name)
         # A module that is reloaded declares its own kernels again.
         expect(
-            not owner.startswith("microinterp.kernels.") or owner == cls.__module__,
+            not (old and is_builtin(old)) or old.__module__ == cls.__module__,
             f"{name} has a builtin kernel; to replace it, "
             f"pass Interpreter(kernels={{{name!r}: {cls.__name__}}})",
         )

@@ -87,10 +87,14 @@ def names(enum: str) -> dict[int, str]:
 
 
 @cache
-def _generated(name: str) -> ModuleType:
+def _folders() -> list[str]:
     package = importlib.util.find_spec("tflite")
-    folders = package.submodule_search_locations if package else None
-    spec = importlib.machinery.PathFinder.find_spec(f"tflite.{name}", folders or [])
+    return (package.submodule_search_locations if package else None) or []
+
+
+@cache
+def _generated(name: str) -> ModuleType:
+    spec = importlib.machinery.PathFinder.find_spec(f"tflite.{name}", _folders())
     if spec is None or spec.loader is None:
         raise ModuleNotFoundError(f"No module named 'tflite.{name}'", name="tflite")
     module = importlib.util.module_from_spec(spec)

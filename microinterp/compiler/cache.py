@@ -5,12 +5,14 @@ digest holds. The cache is disposable: any trouble with it counts as a miss.
 """
 
 import hashlib
+import mmap
 import os
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from functools import cache
 from importlib.util import find_spec
+from io import BufferedReader
 from pathlib import Path
 
 import numpy as np
@@ -24,8 +26,17 @@ from microinterp.schema import Array, LimitError
 MAX_BYTES = 1 << 30
 """Past this, the entries that were used longest ago go."""
 
+MAPPED_BYTES = 1 << 23
+"""Entries from this size on are mapped, so that processes share them and none copies them."""
+
 _SUFFIX = ".microinterp"
 _DIGEST_BYTES = 32
+
+_MAPS = os.name == "posix"
+"""Windows could neither replace nor delete an entry that some process has mapped."""
+
+_MODE = 0o400 if _MAPS else 0o600
+"""An entry is replaced and never rewritten, which would change a running model."""
 
 
 def directory() -> Path:
@@ -63,30 +74,44 @@ def load(key: str) -> bytes | None:
 
 
 def load_block(key: str) -> Array | None:
-    """The entry is read, not mapped: whoever changed a mapped file would change a running model."""
-    if not (path := _path(key)):
-        return None
-    with suppress(OSError, LimitError), path.open("rb") as file:
+    return _read(path) if (path := _path(key)) else None
+
+
+def _read(path: Path) -> Array | None:
+    with suppress(OSError, ValueError, LimitError), path.open("rb") as file:
         status = os.fstat(file.fileno())
         if _is_private(status) and _DIGEST_BYTES <= status.st_size <= MAX_BYTES:
-            digest, block = file.read(_DIGEST_BYTES), aligned_block(status.st_size - _DIGEST_BYTES)
-            if file.readinto(block.data) == block.size and digest == _digest(path, block.data):
+            block, digest = np.split(_contents(file, status.st_size), [-_DIGEST_BYTES])
+            if digest.tobytes() == _digest(path, block.data):
                 with suppress(OSError):
                     os.utime(path)
                 return block
     return None
 
 
+def _contents(file: BufferedReader, size: int) -> Array:
+    if _MAPS and size >= MAPPED_BYTES:
+        return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
+    block = aligned_block(size)
+    file.readinto(block.data)
+    return block
+
+
 def store(key: str, data: bytes | memoryview) -> None:
+    if len(data) <= MAX_BYTES // 2 and (path := _path(key)):
+        _write(path, data)
+
+
+def _write(path: Path, data: bytes | memoryview) -> None:
     # A module that was edited and then imported late may have had a hand in the data.
-    if len(data) > MAX_BYTES // 2 or not (path := _path(key)) or not sources.are_unchanged():
+    if not sources.are_unchanged():
         return
     draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                file.writelines([_digest(path, data), data])
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, _MODE)) as file:
+                file.writelines([data, _digest(path, data)])
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
@@ -95,9 +120,12 @@ def store(key: str, data: bytes | memoryview) -> None:
 
 def _path(key: str) -> Path | None:
     """None where nothing can say which code this process runs."""
-    if not (installation := _installation()):
-        return None
-    return directory() / (hashlib.sha256(installation + key.encode()).hexdigest() + _SUFFIX)
+    installation = _installation()
+    return _entry(installation + key.encode()) if installation else None
+
+
+def _entry(key: bytes) -> Path:
+    return directory() / (hashlib.sha256(key).hexdigest() + _SUFFIX)
 
 
 def _digest(path: Path, data: bytes | memoryview) -> bytes:
@@ -134,7 +162,7 @@ def plan_key(loops: Iterable[Loop]) -> str:
 @cache
 def _installation() -> bytes | None:
     """Stands for our code and the versions of all that writes it, without importing Numba."""
-    ours, compilers = sources.digest(), filter(None, map(find_spec, ("numba", "llvmlite")))
+    ours, compilers = _sources_digest(), filter(None, map(find_spec, ("numba", "llvmlite")))
     try:
         files = (Path(spec.origin).with_stem("_version") for spec in compilers if spec.origin)
         theirs = b"".join(map(Path.read_bytes, files))
@@ -142,3 +170,13 @@ def _installation() -> bytes | None:
         return None
     versions = f"{sys.version} {np.__version__}"
     return ours and ours + theirs + versions.encode()
+
+
+def _sources_digest() -> bytes | None:
+    """Reading every module takes a fiftieth of a warm start, so the outcome is an entry too."""
+    path = _entry(sources.files().encode())
+    if (known := _read(path)) is not None:
+        return known.tobytes()
+    if digest := sources.digest():
+        _write(path, digest)
+    return digest

@@ -14,10 +14,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from microinterp.collector import without_collections
+from microinterp.compiler.hashing import start_digest
 from microinterp.graph import Graph, build_graph
 from microinterp.graph.free_axes import FREE, fits, input_patterns
 from microinterp.graph.loader import check_supported, supported_entries
 from microinterp.kernels import REGISTRY
+from microinterp.kernels.registry import is_builtin
 from microinterp.kernels.state import State
 from microinterp.memory import Tensor
 from microinterp.runtime.idle_sessions import IdleSessions, Key
@@ -55,8 +57,11 @@ class LoadedModel:
         self.lock = threading.RLock()
         """Held by whoever runs a whole inference, from its inputs to its outputs."""
         _ALL.add(self)
+        digest = start_digest(content) if settings.compiles and not settings.kernels else None
         self.model = read_model(content, settings.limits)
-        self._kernels = {**REGISTRY, **settings.kernels}
+        names = {operator.name for graph in self.model.subgraphs for operator in graph.operators}
+        known = {**{name: REGISTRY[name] for name in names if name in REGISTRY}, **settings.kernels}
+        self._kernels = known
         self.entries = list(supported_entries(self.model, self._kernels))
         """The entry points that can run. The main one comes first, if it can."""
         if not self.entries:
@@ -64,7 +69,8 @@ class LoadedModel:
         if self.entries[0]:
             self._refuse_to_invoke = partial(check_supported, self.model, self._kernels, 0)
         self._follow(None)
-        self._digest = self._find_digest() if settings.compiles else None
+        self._digest = digest if all(map(is_builtin, known.values())) else None
+        """Gives the model's digest, unless a user's code has a say in its loops."""
 
     def __del__(self) -> None:
         """Give the memory back at once: a caller's manager may be about to serve another model."""
@@ -241,7 +247,8 @@ class LoadedModel:
     def _resizing(self) -> "Resizing":
         from microinterp.runtime.resizing import Resizing
 
-        return Resizing(self.content, str(self._digest), self.settings)
+        assert self._digest
+        return Resizing(self.content, self._digest().hex(), self.settings)
 
     def _enter(self, subgraph: int, session: Session) -> None:
         session.clear()
@@ -315,17 +322,8 @@ class LoadedModel:
         if not self._digest:
             return None
         shapes = [tensor.shape for tensor in graph.inputs]
-        return repr((self._digest, subgraph, shapes, self.settings.for_code, graph.state.resources))
-
-    def _find_digest(self) -> str | None:
-        names = {operator.name for graph in self.model.subgraphs for operator in graph.operators}
-        kernels = [self._kernels[name] for name in names if name in self._kernels]
-        is_ours = all(kernel.__module__.startswith("microinterp.kernels.") for kernel in kernels)
-        if self.settings.kernels or not is_ours:
-            return None
-        from microinterp.compiler.hashing import digest_of
-
-        return digest_of(self.content).hex()
+        facts = subgraph, shapes, self.settings.for_code, graph.state.resources
+        return f"{self._digest().hex()} {facts!r}"
 
 
 def checked_index(index: int, count: int, noun: str) -> int:

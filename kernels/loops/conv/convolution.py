@@ -5,7 +5,6 @@ from functools import partial
 
 from microinterp.kernels.codegen import Function, Target
 from microinterp.kernels.loops.conv.base import WindowedProduct
-from microinterp.kernels.loops.conv.numpy import ArrayConvolution
 from microinterp.kernels.loops.conv.requantize.reference import Stage
 from microinterp.kernels.loops.loop import Access
 from microinterp.kernels.loops.view import View
@@ -17,6 +16,8 @@ class Convolution(WindowedProduct):
     """Every output channel sums over all input channels."""
 
     def bind(self) -> Callable[[], None]:
+        from microinterp.kernels.loops.conv.numpy import ArrayConvolution
+
         if not self.y.size:
             return lambda: None
         form = ArrayConvolution(self)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from microinterp.kernels.codegen import Function, Target
 from microinterp.kernels.loops.conv.base import WindowedProduct
-from microinterp.kernels.loops.conv.numpy import ArrayDepthwise
 from microinterp.kernels.loops.loop import Access
 from microinterp.kernels.stand_ins import Recordable
 
@@ -13,6 +12,8 @@ class Depthwise(WindowedProduct):
     """The weights are [1, channel, row, column, 1]."""
 
     def bind(self) -> Callable[[], None]:
+        from microinterp.kernels.loops.conv.numpy import ArrayDepthwise
+
         if not self.y.size:
             return lambda: None
         return Recordable(ArrayDepthwise(self).run, *(view.array() for view in self.views))

@@ -6,6 +6,7 @@ it. The reference kernels instead give a whole image one scale, and often no zer
 
 import math
 from collections.abc import Callable, Generator, Iterable, Iterator
+from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
@@ -119,6 +120,25 @@ def padded(x: View, rows: WindowAxis, columns: WindowAxis) -> Generator[Loop, No
     return result
 
 
+@dataclass(frozen=True)
+class _RealSums:
+    """The formula from integer sums to real values. Its operands are as `quantized_product` has."""
+
+    has_zero_points: bool
+    has_bias: bool
+    scales_in_turn: bool
+    bounds: tuple[float, float]
+
+    def __call__(
+        self, total: Operand, scale: Operand, weight_scale: Operand, *rest: Operand
+    ) -> Operand:
+        if self.has_zero_points:
+            total = total - rest[0].astype(total.dtype, copy=False) * rest[1]
+        real = total.astype(np.float32)
+        real = real * weight_scale * scale if self.scales_in_turn else real * (weight_scale * scale)
+        return bounded(real + rest[-1] if self.has_bias else real, *self.bounds)
+
+
 def quantized_product(
     product: Product,
     quantize: QuantizeRows,
@@ -141,14 +161,7 @@ def quantized_product(
     sums = View.of(Tensor(np.int32 if weight_sums is None else weight_sums.dtype, y.shape))
     yield quantize
     yield from product(stored, sums)
-
-    def formula(total: Operand, scale: Operand, weight_scale: Operand, *rest: Operand) -> Operand:
-        if weight_sums is not None:
-            total = total - rest[0].astype(total.dtype, copy=False) * rest[1]
-        real = total.astype(np.float32)
-        real = real * weight_scale * scale if scales_in_turn else real * (weight_scale * scale)
-        return bounded(real if bias is None else real + rest[-1], *bounds)
-
+    formula = _RealSums(weight_sums is not None, bias is not None, scales_in_turn, bounds)
     operands = [sums, scales, View.constant(weight_scales, np.float32)]
     operands += [] if weight_sums is None else [zero_points, weight_sums]
     yield Map(formula, operands + ([] if bias is None else [bias]), y)
