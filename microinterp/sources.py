@@ -20,7 +20,7 @@ def _modules(folder: str, skipped: tuple[str, ...] = ()) -> Iterator[str]:
 
 
 def _stamp(status: os.stat_result) -> tuple[int, ...]:
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return status.st_size, status.st_mtime_ns, status.st_ino
 
 
 def _stamps() -> dict[str, tuple[int, ...]]:
@@ -44,11 +44,6 @@ _AT_IMPORT = _stamps()
 def are_unchanged() -> bool:
     """Whether every module, however late it was imported, is as it was at the start."""
     return bool(_AT_IMPORT) and _stamps() == _AT_IMPORT
-
-
-def files() -> str:
-    """Stands for these very files, unread. Equal modules in another place give another."""
-    return repr(_AT_IMPORT)
 
 
 def digest() -> bytes | None:

@@ -13,8 +13,9 @@ import numpy as np
 
 from microinterp import Interpreter
 from microinterp.compiler import NumbaEngine
-from microinterp.compiler.jit.linker import JitLibrary
-from microinterp.compiler.llvm import host_target, object_code
+from microinterp.compiler.jit.linker import link
+from microinterp.compiler.llvm import object_code
+from microinterp.compiler.processor import host_target
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.memory import Tensor
 
@@ -55,7 +56,7 @@ def check_library_calls():
             x, y = Tensor.holding(values), Tensor.holding(np.zeros_like(values))
             NumbaEngine().prepare([Map(formula, [x], y)])()
             assert_close([y.data], [formula(values)])
-    library = JitLibrary([object_code(LARGE_FRAME, host_target())], ["large_frame"])
+    library = link(object_code(LARGE_FRAME, host_target()), ["large_frame"])
     assert ctypes.CFUNCTYPE(ctypes.c_int)(library["large_frame"])() == 7
 
 

@@ -1,7 +1,9 @@
 """What a formula costs, found by writing it for one element."""
 
 from collections.abc import Callable, Iterable
+from dataclasses import is_dataclass
 from typing import NamedTuple, TypeAlias
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -22,6 +24,10 @@ class Cost(NamedTuple):
     can_fail: bool
 
 
+_KNOWN: WeakKeyDictionary[object, dict[object, Cost]] = WeakKeyDictionary()
+"""For those of our formulas that are values, and so are equal in many layers."""
+
+
 class _Sketch(Function):
     """Passes measure formulas at every start, which must not pay for finding their best form."""
 
@@ -34,6 +40,15 @@ class _Sketch(Function):
 
 def cost_of(formula: Formula, dtypes: Iterable[DType], target: Target) -> Cost:
     """Raises `UnsupportedError` for a formula that only NumPy can run."""
+    if not (is_dataclass(formula) and type(formula).__module__.startswith("microinterp.")):
+        return _cost(formula, dtypes, target)
+    known, key = _KNOWN.setdefault(formula, {}), (tuple(dtypes), target)
+    if key not in known:
+        known[key] = _cost(formula, *key)
+    return known[key]
+
+
+def _cost(formula: Formula, dtypes: Iterable[DType], target: Target) -> Cost:
     code = _Sketch(target)
     try:
         results = formula(*(code.pointer_parameter(dtype)[0] for dtype in dtypes))

@@ -11,7 +11,7 @@ __all__ = ["Caller", "NumbaEngine", "Program"]
 
 
 def __getattr__(name: str) -> Any:
-    """The engine loads LLVM, which C does without."""
+    """The engine is slow to import, and C does without it."""
     if name != "NumbaEngine":
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     from microinterp.compiler.jit.engine import NumbaEngine

@@ -32,12 +32,6 @@ MAPPED_BYTES = 1 << 23
 _SUFFIX = ".microinterp"
 _DIGEST_BYTES = 32
 
-_MAPS = os.name == "posix"
-"""Windows could neither replace nor delete an entry that some process has mapped."""
-
-_MODE = 0o400 if _MAPS else 0o600
-"""An entry is replaced and never rewritten, which would change a running model."""
-
 
 def directory() -> Path:
     if chosen := os.environ.get("MICROINTERP_CACHE_DIR"):
@@ -74,10 +68,8 @@ def load(key: str) -> bytes | None:
 
 
 def load_block(key: str) -> Array | None:
-    return _read(path) if (path := _path(key)) else None
-
-
-def _read(path: Path) -> Array | None:
+    if not (path := _path(key)):
+        return None
     with suppress(OSError, ValueError, LimitError), path.open("rb") as file:
         status = os.fstat(file.fileno())
         if _is_private(status) and _DIGEST_BYTES <= status.st_size <= MAX_BYTES:
@@ -89,8 +81,13 @@ def _read(path: Path) -> Array | None:
     return None
 
 
+def _is_mapped(size: int) -> bool:
+    """Windows could neither replace nor delete an entry that some process has mapped."""
+    return os.name == "posix" and size >= MAPPED_BYTES
+
+
 def _contents(file: BufferedReader, size: int) -> Array:
-    if _MAPS and size >= MAPPED_BYTES:
+    if _is_mapped(size):
         return np.frombuffer(mmap.mmap(file.fileno(), size, access=mmap.ACCESS_READ), np.uint8)
     block = aligned_block(size)
     file.readinto(block.data)
@@ -98,19 +95,16 @@ def _contents(file: BufferedReader, size: int) -> Array:
 
 
 def store(key: str, data: bytes | memoryview) -> None:
-    if len(data) <= MAX_BYTES // 2 and (path := _path(key)):
-        _write(path, data)
-
-
-def _write(path: Path, data: bytes | memoryview) -> None:
     # A module that was edited and then imported late may have had a hand in the data.
-    if not sources.are_unchanged():
+    if len(data) > MAX_BYTES // 2 or not (path := _path(key)) or not sources.are_unchanged():
         return
     draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
+    # An entry is replaced and never rewritten, which would change a model that has it mapped.
+    mode = 0o400 if _is_mapped(len(data) + _DIGEST_BYTES) else 0o600
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
-            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, _MODE)) as file:
+            with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
                 file.writelines([data, _digest(path, data)])
             draft.replace(path)
         finally:
@@ -120,12 +114,9 @@ def _write(path: Path, data: bytes | memoryview) -> None:
 
 def _path(key: str) -> Path | None:
     """None where nothing can say which code this process runs."""
-    installation = _installation()
-    return _entry(installation + key.encode()) if installation else None
-
-
-def _entry(key: bytes) -> Path:
-    return directory() / (hashlib.sha256(key).hexdigest() + _SUFFIX)
+    if not (installation := _installation()):
+        return None
+    return directory() / (hashlib.sha256(installation + key.encode()).hexdigest() + _SUFFIX)
 
 
 def _digest(path: Path, data: bytes | memoryview) -> bytes:
@@ -162,7 +153,7 @@ def plan_key(loops: Iterable[Loop]) -> str:
 @cache
 def _installation() -> bytes | None:
     """Stands for our code and the versions of all that writes it, without importing Numba."""
-    ours, compilers = _sources_digest(), filter(None, map(find_spec, ("numba", "llvmlite")))
+    ours, compilers = sources.digest(), filter(None, map(find_spec, ("numba", "llvmlite")))
     try:
         files = (Path(spec.origin).with_stem("_version") for spec in compilers if spec.origin)
         theirs = b"".join(map(Path.read_bytes, files))
@@ -170,13 +161,3 @@ def _installation() -> bytes | None:
         return None
     versions = f"{sys.version} {np.__version__}"
     return ours and ours + theirs + versions.encode()
-
-
-def _sources_digest() -> bytes | None:
-    """Reading every module takes a fiftieth of a warm start, so the outcome is an entry too."""
-    path = _entry(sources.files().encode())
-    if (known := _read(path)) is not None:
-        return known.tobytes()
-    if digest := sources.digest():
-        _write(path, digest)
-    return digest

@@ -1,7 +1,6 @@
 """LLVM: what this processor is, and from IR to object code for a target."""
 
 import os
-import struct
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
@@ -11,20 +10,9 @@ import llvmlite.binding as llvm
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from microinterp.kernels.codegen import Target
-from microinterp.schema import UnsupportedError
 
 Linking: TypeAlias = Literal["jit", "pic", "static"]
 """Where an object goes: into this process, a program on an operating system, or firmware."""
-
-_SSE = frozenset({"sse2"})
-_AVX2 = _SSE | {"ssse3", "sse4.1", "avx", "avx2", "fma", "f16c"}
-_AVX512 = _AVX2 | {"avx512f", "avx512bw", "avx512vl", "avx512dq"}
-_LESSER_X86 = {
-    "x86-64": _SSE,
-    "haswell": _AVX2,
-    "skylake-avx512": _AVX512,
-    "alderlake": _AVX2 | {"avxvnni"},
-}
 
 
 @contextmanager
@@ -39,21 +27,10 @@ def interruptible() -> Iterator[None]:
         raise
 
 
-def host_target(threads: int = 1) -> Target:
-    """This processor, or the lesser one that MICROINTERP_CPU names."""
-    triple, cpu, features = _host()
-    choice = os.environ.get("MICROINTERP_CPU", "")
-    if choice in ("", "scalar"):
-        return Target(triple, cpu, features, threads, one_lane=bool(choice))
-    if choice not in _LESSER_X86 or not _LESSER_X86[choice] <= features:
-        usable = ["scalar", *(name for name, needs in _LESSER_X86.items() if needs <= features)]
-        raise UnsupportedError(f"MICROINTERP_CPU is {choice!r}; this processor can be {usable}")
-    return Target(triple, choice, _LESSER_X86[choice], threads)
-
-
 @cache
 @interruptible()
-def _host() -> tuple[str, str, frozenset[str]]:
+def describe_host() -> tuple[str, str, frozenset[str]]:
+    """This processor's triple, name and features."""
     triple, reported = llvm.get_process_triple(), llvm.get_host_cpu_features()
     features = frozenset(filter(reported.get, reported))
     if not Target(triple).is_aarch64:
@@ -69,7 +46,7 @@ def _machine(target: Target, linking: Linking) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = [name if name.startswith("-") else f"+{name}" for name in sorted(target.features)]
-    if target.is_x86 and target.cpu == _host()[1]:
+    if target.is_x86 and target.cpu == describe_host()[1]:
         # A hypervisor may withhold features that the processor's name implies.
         present = llvm.get_host_cpu_features()
         features += [f"-{name}" for name in present if not present[name]]
@@ -128,14 +105,3 @@ def object_code(
 ) -> bytes:
     module, machine = optimized(text, target, libraries, linking)
     return bytes(machine.emit_object(module))
-
-
-def undefined_symbols(code: bytes) -> list[str]:
-    """The routines that an ELF object calls but does not hold."""
-    sections = llvm.ObjectFileRef.from_data(code).sections()
-    tables = {s.name(): s.data() for s in sections if s.name() in (b".symtab", b".strtab")}
-    is_64_bit = code[4] == 2
-    symbols = struct.iter_unpack("<I2xH16x" if is_64_bit else "<I10xH", tables[b".symtab"])
-    names = tables[b".strtab"]
-    starts = (start for start, section in symbols if start and not section)
-    return sorted(names[start : names.index(0, start)].decode() for start in starts)

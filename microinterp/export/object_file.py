@@ -4,7 +4,8 @@ from collections.abc import Mapping
 
 import llvmlite.binding as llvm
 
-from microinterp.compiler.llvm import object_code, undefined_symbols
+from microinterp.compiler.elf import ElfObject
+from microinterp.compiler.llvm import object_code
 from microinterp.compiler.program import Program
 from microinterp.export.entries import WEIGHTS
 from microinterp.kernels.codegen import Target
@@ -55,7 +56,7 @@ def flash_bytes(code: bytes, section: str | None) -> int:
 
 def library_routines(code: bytes, target: Target) -> tuple[str, ...]:
     """What the linker must add to firmware. An operating system has its libraries already."""
-    return tuple(undefined_symbols(code)) if _is_bare_metal(target) else ()
+    return tuple(ElfObject(code).undefined()) if _is_bare_metal(target) else ()
 
 
 def _is_bare_metal(target: Target) -> bool:

@@ -81,7 +81,7 @@ def find_target(name: str | Target, float_abi: FloatAbi | None = None) -> Target
             raise UnsupportedError("target 'c' has no float ABI; give that to the C compiler")
         return Target(SOURCE)
     if name == HOST:
-        from microinterp.compiler.llvm import host_target
+        from microinterp.compiler.processor import host_target
 
         return _with_float_abi(host_target(), float_abi or "hard", name)
     core = CORES[base]

@@ -8,11 +8,11 @@ from itertools import islice
 from typing import TypeAlias
 
 from microinterp.compiler import cache
-from microinterp.compiler.llvm import host_target
 from microinterp.compiler.pieces.engine import PiecewiseEngine
 from microinterp.compiler.pieces.library import Library
 from microinterp.compiler.pieces.split import Splitter
 from microinterp.compiler.pieces.steps import Size, layout_sizes
+from microinterp.compiler.processor import host_target
 from microinterp.graph import Graph
 from microinterp.graph.free_axes import FREE
 from microinterp.kernels import Kernel

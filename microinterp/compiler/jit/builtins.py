@@ -6,8 +6,8 @@ from functools import cache
 
 from microinterp.compiler import cache as disk
 from microinterp.compiler.jit import cpython, threads
-from microinterp.compiler.jit.linker import JitLibrary
-from microinterp.compiler.llvm import host_target, object_code
+from microinterp.compiler.jit.linker import JitLibrary, link
+from microinterp.compiler.processor import host_target
 from microinterp.host import NO_ARGUMENTS, ONE_ARGUMENT, MethodDef
 from microinterp.kernels.codegen import Function
 from microinterp.kernels.codegen.print_llvm import print_llvm
@@ -24,6 +24,8 @@ _FUNCTIONS = {
 
 
 def _compile() -> bytes:
+    from microinterp.compiler.llvm import object_code
+
     target = host_target()
     procedures = {name: write(Function(target)) for name, write in _FUNCTIONS.items()}
     return object_code(print_llvm(procedures, _FUNCTIONS, target), target)
@@ -32,7 +34,7 @@ def _compile() -> bytes:
 @cache
 def _runtime() -> JitLibrary:
     code = disk.remember(f"runtime {host_target().key}", _compile)
-    return JitLibrary([code], _FUNCTIONS)
+    return link(code, list(_FUNCTIONS))
 
 
 def function_address(name: str) -> int:

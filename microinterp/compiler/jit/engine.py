@@ -10,7 +10,7 @@ from microinterp.compiler.jit.context import Word
 from microinterp.compiler.jit.executable import blocks_of, compile_loops, tables_of, work
 from microinterp.compiler.jit.image import Image
 from microinterp.compiler.jit.instance import Instance
-from microinterp.compiler.llvm import host_target
+from microinterp.compiler.processor import host_target
 from microinterp.compiler.program import Progress
 from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.loop import Loop, walk

@@ -9,7 +9,6 @@ import numpy as np
 
 from microinterp.compiler import cache
 from microinterp.compiler.jit.context import Word, call_address
-from microinterp.compiler.llvm import object_code
 from microinterp.compiler.program import Caller, Program, Progress
 from microinterp.kernels.codegen import Pointer, Target, Value
 from microinterp.kernels.loops.loop import Loop, walk
@@ -134,6 +133,8 @@ class HostCaller(Caller):
 
 def packed(program: Program) -> Array:
     """An executable in one aligned block, constants first. The program is used up."""
+    from microinterp.compiler.llvm import object_code
+
     target, text, libraries = program.target, program.text(), sorted(program.libraries)
     code = cache.remember(
         "\n".join([target.key, text, *libraries]), lambda: object_code(text, target, libraries)

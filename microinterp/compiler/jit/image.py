@@ -5,7 +5,7 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from microinterp.compiler.jit.executable import ENTRY, Executable
-from microinterp.compiler.jit.linker import JitLibrary
+from microinterp.compiler.jit.linker import JitLibrary, link
 from microinterp.schema import Array, ExecutionError
 
 SAMPLE_BYTES = 1 << 12
@@ -34,7 +34,7 @@ class Image(NamedTuple):
     @classmethod
     def of(cls, executable: Executable) -> "Image":
         code = executable.code
-        library = _libraries.get(code) or _libraries.setdefault(code, JitLibrary([code], [ENTRY]))
+        library = _libraries.get(code) or _libraries.setdefault(code, link(code, [ENTRY]))
         constants, is_new = _held_once(executable.constants)
         held = LIBRARY_BYTES + 2 * len(code) + is_new * constants.size
         return cls(library[ENTRY], constants, *executable[2:], held, library)

@@ -1,55 +1,23 @@
 """From object code into this process."""
 
-import ctypes
-import os
-from collections.abc import Iterable, Iterator
-from functools import cache
+from typing import Protocol
 
-import llvmlite.binding as llvm
-
-from microinterp.compiler.llvm import interruptible, undefined_symbols
-
-_IS_WINDOWS = os.name == "nt"
-
-_WINDOWS_NAMES = {"hypotf": "_hypotf"}
-"""Routines that Microsoft's C library exports under another name."""
+from microinterp.compiler.processor import IS_X86_LINUX
 
 
-class JitLibrary:
+class JitLibrary(Protocol):
     """Object code mapped into this process, until this object is dropped."""
-
-    @interruptible()
-    def __init__(self, objects: Iterable[bytes], exports: Iterable[str]) -> None:
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        builder = llvm.JITLibraryBuilder().add_current_process()
-        for code in objects:
-            builder.add_object_img(code)
-            for name, address in _windows_imports(code) if _IS_WINDOWS else ():
-                builder.import_symbol(name, address)
-        for name in exports:
-            builder.export_symbol(name)
-        self._jit = llvm.create_lljit_compiler(use_jit_link=not _IS_WINDOWS, suppress_errors=True)
-        self._library = builder.link(self._jit, "program")
 
     def __getitem__(self, name: str) -> int:
         """The address of an exported function."""
-        return int(self._library[name])
 
 
-def _windows_imports(code: bytes) -> Iterator[tuple[str, int | None]]:
-    """(Name, address) of what an object calls.
+def link(code: bytes, exports: list[str]) -> JitLibrary:
+    """Loading LLVM would take a fifth of a warm start's time and half of its memory."""
+    if IS_X86_LINUX:
+        from microinterp.compiler.jit.elf_loader import ElfLibrary
 
-    A process holds several C libraries, and LLVM would search whichever was loaded last.
-    """
-    for name in undefined_symbols(code):
-        for library in _windows_libraries():
-            if routine := getattr(library, _WINDOWS_NAMES.get(name, name), None):
-                yield name, ctypes.cast(routine, ctypes.c_void_p).value
-                break
+        return ElfLibrary(code, exports)
+    from microinterp.compiler.jit.orc import OrcLibrary
 
-
-@cache
-def _windows_libraries() -> list[ctypes.CDLL]:
-    """Python's API, the C library, the scheduler's calls, and the stack probe `__chkstk`."""
-    return [ctypes.pythonapi, *map(ctypes.CDLL, ("ucrtbase", "kernel32", "ntdll"))]
+    return OrcLibrary(code, exports)

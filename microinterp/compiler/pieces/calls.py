@@ -10,9 +10,9 @@ import numpy as np
 from microinterp.compiler import cache as disk
 from microinterp.compiler.jit.context import Word, call_address
 from microinterp.compiler.jit.executable import ENTRY
-from microinterp.compiler.jit.linker import JitLibrary
-from microinterp.compiler.llvm import host_target, object_code
+from microinterp.compiler.jit.linker import JitLibrary, link
 from microinterp.compiler.pieces.split import Body
+from microinterp.compiler.processor import host_target
 from microinterp.compiler.program import Caller, Program
 from microinterp.kernels.codegen import Function, Operand, Pointer, Target, Value
 from microinterp.kernels.codegen.ir import Op, Procedure
@@ -152,7 +152,9 @@ def runner() -> JitLibrary:
     target, writers = host_target(), {RUN: _write_run, START: _write_start}
 
     def build() -> bytes:
+        from microinterp.compiler.llvm import object_code
+
         procedures = {name: write(Function(target)) for name, write in writers.items()}
         return object_code(print_llvm(procedures, writers, target), target)
 
-    return JitLibrary([disk.remember(f"steps {target.key}", build)], writers)
+    return link(disk.remember(f"steps {target.key}", build), list(writers))

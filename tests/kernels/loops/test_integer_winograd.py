@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from microinterp import Interpreter
-from microinterp.compiler.llvm import host_target
+from microinterp.compiler.processor import host_target
 from microinterp.kernels.loops.conv.simd.gemm import integer_winograd
 from support import constant, one_operator, random_feed, run_litert, tensor
 from support.processors import LESSER_PROCESSORS

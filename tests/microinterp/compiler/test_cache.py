@@ -14,6 +14,7 @@ import pytest
 
 from microinterp import Interpreter
 from microinterp.compiler import cache
+from microinterp.compiler.processor import IS_X86_LINUX
 from microinterp.memory import ArenaManager, HeapManager
 from support import ROOT, constant, one_operator, tensor
 
@@ -231,6 +232,28 @@ def test_files_that_are_cut_short_do_not_touch_a_live_model(folder, tmp_path):
     for file in path, *folder.iterdir():
         os.truncate(file, 0)
     assert model.run(X)[0] == 14
+
+
+@pytest.mark.skipif(not IS_X86_LINUX, reason="elsewhere LLVM does the linking")
+def test_a_warm_start_does_without_llvm(folder, tmp_path):
+    (path := tmp_path / "model.tflite").write_bytes(weighted_sum(1, 2, 3))
+    command = [sys.executable, "-c", SCRIPT.replace('"numba" in', '"llvmlite" in'), path]
+    lines = [subprocess.check_output(command, text=True) for _ in range(2)]
+    assert lines == ["14.0 True\n", "14.0 False\n"]
+
+
+@pytest.mark.skipif(os.name != "posix", reason="entries are read there")
+def test_a_mapped_entry_outlives_its_replacement_and_its_folder(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAPPED_BYTES", 0)
+    cache.store("key", b"first")
+    block = cache.load_block("key")
+    assert not block.flags.writeable
+    assert not any(path.stat().st_mode & 0o222 for path in folder.iterdir())
+    cache.store("key", b"other")
+    assert cache.load("key") == b"other"
+    shutil.rmtree(folder)
+    assert block.tobytes() == b"first"
+    assert [result(1, 0, 2), result(1, 0, 2)] == [7, 7]
 
 
 def test_a_warm_start_holds_the_packed_weights_once(folder):

@@ -37,7 +37,7 @@ def test_attention_is_one_loop_that_equals_litert(name):
 @pytest.mark.parametrize("cpu", ["scalar", "x86-64"])
 @pytest.mark.parametrize("name", ["one query", "selected"])
 def test_narrow_processors_agree(name, cpu, monkeypatch):
-    if cpu != "scalar" and "x86" not in microinterp.compiler.llvm.host_target().triple:
+    if cpu != "scalar" and "x86" not in microinterp.compiler.processor.host_target().triple:
         pytest.skip("this is no x86 processor")
     monkeypatch.setenv("MICROINTERP_CPU", cpu)
     model = attention(**SPELLINGS[name])

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from microinterp import Kernel
-from microinterp.compiler.llvm import host_target
+from microinterp.compiler.processor import host_target
 from microinterp.export import export, find_target, plan_device
 from microinterp.graph import build_graph
 from microinterp.kernels.loops.elementwise import Map

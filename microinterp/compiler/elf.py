@@ -1,0 +1,74 @@
+"""Reads the little-endian ELF objects that LLVM writes."""
+
+import struct
+from collections.abc import Iterator
+from typing import NamedTuple
+
+_SYMBOLS, _RELOCATIONS, _ZEROS = 2, 4, 8
+_WRITABLE, _LOADED = 1, 2
+
+
+class Section(NamedTuple):
+    kind: int
+    flags: int
+    offset: int
+    size: int
+    link: int
+    info: int
+    alignment: int
+
+    @property
+    def is_loaded(self) -> bool:
+        return bool(self.flags & _LOADED)
+
+    @property
+    def is_writable(self) -> bool:
+        return bool(self.flags & _WRITABLE)
+
+
+class Symbol(NamedTuple):
+    """`offset` bytes into a section, whose number is 0 where the object lacks the symbol."""
+
+    name: str
+    section: int
+    offset: int
+
+
+class Relocation(NamedTuple):
+    section: int
+    offset: int
+    kind: int
+    symbol: Symbol
+    addend: int
+
+
+class ElfObject:
+    def __init__(self, code: bytes) -> None:
+        self._code, is_wide = code, code[4] == 2
+        start, count = struct.unpack_from("<40xQ12xH" if is_wide else "<32xI12xH", code)
+        header = struct.Struct("<4xIQ8xQQIIQ8x" if is_wide else "<4xII4xIIIII4x")
+        rows = header.iter_unpack(code[start : start + count * header.size])
+        self.sections = list(map(Section._make, rows))
+        table = next(section for section in self.sections if section.kind == _SYMBOLS)
+        names, self.symbols = self.contents(self.sections[table.link]), list[Symbol]()
+        for name, *place in struct.iter_unpack(
+            "<I2xHQ8x" if is_wide else "<II6xH", self.contents(table)
+        ):
+            text = names[name : names.index(0, name)].decode()
+            self.symbols.append(Symbol(text, *(place if is_wide else reversed(place))))
+
+    def contents(self, section: Section) -> bytes:
+        if section.kind == _ZEROS:
+            return bytes(section.size)
+        return self._code[section.offset : section.offset + section.size]
+
+    def undefined(self) -> list[str]:
+        """The routines that it calls but does not hold."""
+        return sorted(name for name, section, _ in self.symbols if name and not section)
+
+    def relocations(self) -> Iterator[Relocation]:
+        """Those of the loaded sections, in a 64-bit object."""
+        for table in self.sections:
+            if table.kind == _RELOCATIONS and self.sections[table.info].is_loaded:
+                for at, kind, number, addend in struct.iter_unpack("<QIIq", self.contents(table)):
+                    yield Relocation(table.info, at, kind, self.symbols[number], addend)
