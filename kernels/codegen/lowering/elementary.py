@@ -28,6 +28,7 @@ _ROUNDER = 1.5 * 2**23 + 127
 _EXP = (1.3933641e-3, 8.3632003e-3, 4.1666465e-2, 1.6666576e-1, 0.5)  # (e^r - 1 - r) / r^2
 _LOG = (0.23915134, 0.28520402, 0.40000570, 0.66666663)  # (2 atanh(s) - 2s) / s^3, in s^2
 _SIN = (2.6083160e-6, -1.9810691e-4, 8.3330786e-3, -1.6666660e-1)  # (sin r - r) / r^3, in r^2
+_TANH = (0.13169143, -0.33332216)  # (tanh r - r) / r^3 within half a span, in r^2
 _EXP2 = (1.32647e-3, 9.67152e-3, 5.550734e-2, 0.24022242, 0.693147)  # (2^r - 1) / r
 _DECAY = (-8.29021e-3, 4.1898496e-2, -0.16667642, 0.49999145, -0.9999997)  # (e^-r - 1) / r
 _TAIL = (  # log2 of the normal distribution's share above z; it falls steadily to -127 at z = 13
@@ -44,6 +45,8 @@ _ERFC = (  # log(1 - erf(x)) from 1 to 4
 )
 
 _SPANS, _SPAN = 32, 0.177  # Where tables are free, that share is a cubic in each span, and then 0.
+_TANH_SPAN = 19 / 64
+_TANH_POINTS = np.tanh(np.arange(_SPANS) * _TANH_SPAN).astype(np.float32)
 
 
 def _polynomial(x: Operand, coefficients: Sequence[Operand]) -> Operand:
@@ -233,6 +236,14 @@ def decay_minus_one(x: Operand) -> Operand:
 
 @_in_float32(np.tanh)
 def _tanh(x: Value) -> Operand:
+    if x.code.isa.permutes_tables(x.code):
+        # The addition formula, from the nearest of some tabulated points.
+        size = np.minimum(abs(x), (_SPANS - 1) * _TANH_SPAN)
+        shifted = fma(size, 1 / _TANH_SPAN, 2.0**23)
+        r = fma(shifted - 2.0**23, -_TANH_SPAN, size)
+        coarse = lookup(_TANH_POINTS, shifted.view(np.int32) & _SPANS - 1)
+        fine = fma(r * r * r, _polynomial(r * r, _TANH), r)
+        return np.copysign((coarse + fine) / fma(coarse, fine, 1.0), x)
     fallen = decay_minus_one(-abs(x + x))
     return np.copysign(fallen / (fallen + 2), x)
 
