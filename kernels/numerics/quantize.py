@@ -5,8 +5,8 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import DTypeLike
 
-from microinterp.kernels.codegen import Operand, Value
-from microinterp.kernels.codegen.isa import neon
+from microinterp.kernels.codegen import Operand, Value, fma
+from microinterp.kernels.codegen.isa import neon, x86
 from microinterp.kernels.codegen.lowering.arithmetic import larger, smaller
 from microinterp.kernels.codegen.lowering.elementary import divides_quickly, quotient
 from microinterp.kernels.numerics.activation_range import activation_range
@@ -64,12 +64,30 @@ def quantize(real: Operand, scale: Operand, zero_point: Operand, dtype: DTypeLik
         return to_stored(real / scale, zero_point, dtype)
     limits = np.iinfo(np.dtype(dtype).name)
     low, high = ((end - zero_point) * scale for end in (limits.min, limits.max))
+    if limits.bits == 8 and x86.fills_with_bytes(real):
+        # Whatever lies below the range, or is NaN, comes out of the conversion as the least.
+        steps = _byte_quotient(np.minimum(np.float32(high), real), scale)
+        return x86.to_bytes(_off_ties(steps), zero_point, np.dtype(dtype))
     # Bits compare as floats do against a bound that is not negative, and spare the multipliers.
     bits = np.minimum(larger(real, low).view(np.int32), np.float32(high).view(np.int32))
-    # An odd last bit moves a tie away from zero, and takes nothing else past a half.
-    steps = (quotient(bits.view(np.float32), scale).view(np.int32) | 1).view(np.float32)
-    words = (steps + (WHOLE + zero_point)).view(np.int32)
-    return words.astype(dtype)
+    steps = _off_ties(quotient(bits.view(np.float32), scale))
+    return (steps + (WHOLE + zero_point)).view(np.int32).astype(dtype)
+
+
+def _off_ties(steps: Operand) -> Operand:
+    """An odd last bit moves a tie away from zero, and takes nothing else past a half."""
+    return (steps.view(np.int32) | 1).view(np.float32)
+
+
+def _byte_quotient(x: Operand, scale: float) -> Operand:
+    """x / scale by a reciprocal in two parts, if that is right beside every half step of a byte."""
+    upper = np.float32(1 / scale)
+    lower = np.float32(1 / scale - float(upper))
+    ties = np.float32((np.arange(256) + 0.5) * scale).view(np.int32)
+    near = (ties + np.arange(-2, 3, dtype=np.int32)[:, None]).view(np.float32)
+    found = (near.astype(np.float64) * upper + near * lower).astype(np.float32)
+    is_right = np.array_equal(found, near / np.float32(scale))
+    return fma(x, upper, x * lower) if is_right else quotient(x, scale)
 
 
 def dequantize(stored: Operand, scale: Operand, zero_point: Operand) -> Operand:

@@ -167,6 +167,26 @@ def add_byte_pairs(sums: Value, unsigned: Value, signed: Value) -> Value:
     return X86().barrier(sums + sums.code.intrinsic(f"llvm.x86.{name}", sums, unsigned, signed))
 
 
+def fills_with_bytes(x: Value) -> bool:
+    """Whether AVX2 or AVX-512 would hold a byte of each lane in just one register."""
+    return x.code.target.isa == "x86" and x.lanes == x.code.target.vector_bytes >= 32
+
+
+def to_bytes(x: Value, zero_point: int, dtype: DType) -> Value:
+    """Four registers of floats, rounded to even and saturated. NaN gives the least byte."""
+    code, isa = x.code, X86()
+    like = code.value(0, np.int32, lanes := x.lanes // 4)
+    words = [
+        _unmasked("cvtps2dq", like, part)
+        if lanes == 16
+        else code.intrinsic("llvm.x86.avx.cvt.ps2dq.256", like, part)
+        for part in (x[at : at + lanes] for at in range(0, x.lanes, lanes))
+    ]
+    shorts = (isa.pack(words[at], words[at + 1], np.dtype(np.int16)) for at in (0, 2))
+    low, high = (overloaded("sadd.sat", half, zero_point) for half in shorts)
+    return isa.in_order(isa.pack(low, high, dtype), 4)
+
+
 def truncated_fma(a: Value, b: Value, c: Value) -> Value:
     """trunc(a * b + c) of 16 floats as int32, with no rounding on the way. It needs AVX-512."""
     code, rounding = a.code, a.code.value(_TOWARDS_ZERO, np.int32)

@@ -78,7 +78,10 @@ def test_rough_decay_loses_digits_only_far_down(processor):
 
 
 @every_compiler
-@pytest.mark.parametrize(("scale", "dtype"), [(1 / 255, "i1"), (1 - 2.0**-24, "i2"), (3e-5, "i2")])
+@pytest.mark.parametrize(
+    ("scale", "dtype"),
+    [(1 / 255, "i1"), (0.25, "u1"), (1 - 2.0**-24, "i1"), (1 - 2.0**-24, "i2"), (3e-5, "i2")],
+)
 @np.errstate(all="ignore")
 def test_quantising_divides_exactly_beside_every_tie(scale, dtype, processor):
     scale = float(np.float32(scale))
@@ -86,7 +89,7 @@ def test_quantising_divides_exactly_beside_every_tie(scale, dtype, processor):
     x = np.append(samples(), np.int32(ties + np.arange(-2, 3)[:, None]).view(np.float32))
 
     def formula(real):
-        return quantize(real, scale, -7, dtype)
+        return quantize(real, scale, 201 if dtype == "u1" else -7, dtype)
 
     np.testing.assert_array_equal(run_map(processor, formula, [x], dtype), formula(x))
 
