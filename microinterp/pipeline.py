@@ -8,6 +8,7 @@ from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.loop import Loop, touched
 from microinterp.memory import Lifetimes, Tensor
 from microinterp.passes import optimize
+from microinterp.passes.chain_bands import chain_bands
 from microinterp.passes.chain_rows import chain_rows
 from microinterp.passes.hoist import hoist
 from microinterp.passes.save_ram import save_ram
@@ -61,6 +62,8 @@ def lower(graph: Graph, target: Target | None, options: Hosted | Standalone) -> 
             loops = store_unsigned(loops, needed)
         if isinstance(options, Hosted) and options.has_own_code:
             loops = chain_rows(loops, needed)
+            if target and not target.is_ram_scarce:
+                loops = chain_bands(loops, needed, target)
     if target and isinstance(options, Standalone):
         if not options.optimizes:
             return Lowered(loops, plan_arena(loops, graph.inputs, kept, graph.variables, target))

@@ -62,14 +62,14 @@ class Function:
         self._block: list[Instruction] = []
         self._names = 0
         self._sources: dict[object, Pointer] = {}
-        self._part: Mapping[View, Pointer] = {}
+        self._part: Mapping[View | Tensor, Pointer] = {}
 
     # Memory
 
     def pointer(self, view: "View") -> Pointer:
         """The address of a view's first element."""
         if self._part:
-            return self._part[view]
+            return self._part.get(view) or self._part[view.tensor] + view.offset
         if view not in self._sources:
             self._sources[view] = self.address(view, view.dtype)
         return self._sources[view]
@@ -192,8 +192,8 @@ class Function:
                     yield whole * size, rest
 
     @contextmanager
-    def as_part(self, places: "Mapping[View, Pointer]") -> Iterator[None]:
-        """For another loop to `emit` within this one: its views lie here, and it shares no work."""
+    def as_part(self, places: "Mapping[View | Tensor, Pointer]") -> Iterator[None]:
+        """For another loop to `emit` within this one. It shares no work, and has these operands."""
         self._part = places
         yield
         self._part = {}

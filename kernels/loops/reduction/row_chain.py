@@ -56,7 +56,7 @@ class RowChain(Loop):
         cycles = sum(view.size for loop in self._members for view in loop.views) / code.target.lanes
         for first, count in code.share_blocks(rows, self._height, cycles):
             for loop in self._members:
-                places: dict[View, Pointer] = {}
+                places: dict[View | Tensor, Pointer] = {}
                 for view in loop.views:
                     if (whole := self._written.get(view.tensor)) is None:
                         start = given[view] + first * view.strides[0]
