@@ -26,6 +26,9 @@ from microinterp.schema import Array, LimitError
 MAX_BYTES = 1 << 30
 """Past this, the entries that were used longest ago go."""
 
+LARGEST_BYTES = 1 << 32
+"""No entry is larger. Of those that would crowd out the rest, the latest is kept uncounted."""
+
 MAPPED_BYTES = 1 << 23
 """Entries from this size on are mapped, so that processes share them and none copies them."""
 
@@ -72,7 +75,7 @@ def load_block(key: str) -> Array | None:
         return None
     with suppress(OSError, ValueError, LimitError), path.open("rb") as file:
         status = os.fstat(file.fileno())
-        if _is_private(status) and _DIGEST_BYTES <= status.st_size <= MAX_BYTES:
+        if _is_private(status) and _DIGEST_BYTES <= status.st_size <= LARGEST_BYTES:
             block, digest = np.split(_contents(file, status.st_size), [-_DIGEST_BYTES])
             if digest.tobytes() == _digest(path, block.data):
                 with suppress(OSError):
@@ -95,12 +98,13 @@ def _contents(file: BufferedReader, size: int) -> Array:
 
 
 def store(key: str, data: bytes | memoryview) -> None:
+    size = len(data) + _DIGEST_BYTES
     # A module that was edited and then imported late may have had a hand in the data.
-    if len(data) > MAX_BYTES // 2 or not (path := _path(key)) or not sources.are_unchanged():
+    if size > LARGEST_BYTES or not (path := _path(key)) or not sources.are_unchanged():
         return
     draft = path.with_stem(f"{path.stem}-{os.urandom(8).hex()}")
     # An entry is replaced and never rewritten, which would change a model that has it mapped.
-    mode = 0o400 if _is_mapped(len(data) + _DIGEST_BYTES) else 0o600
+    mode = 0o400 if _is_mapped(size) else 0o600
     with suppress(OSError):
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
         try:
@@ -130,11 +134,13 @@ def _is_private(status: os.stat_result) -> bool:
 
 def _trim(folder: Path) -> None:
     entries = [(e.stat(), e.path) for e in os.scandir(folder) if e.name.endswith(_SUFFIX)]
-    room = MAX_BYTES
+    room, has_giant = MAX_BYTES, False
     for status, path in sorted(entries, key=lambda entry: -entry[0].st_mtime_ns):
-        room -= status.st_size
-        if room < 0:
+        is_giant = status.st_size > MAX_BYTES // 2
+        room -= 0 if is_giant else status.st_size
+        if room < 0 or (is_giant and has_giant):
             os.unlink(path)
+        has_giant |= is_giant
 
 
 def plan_key(loops: Iterable[Loop]) -> str:

@@ -126,6 +126,15 @@ def test_the_entries_used_longest_ago_go_and_other_files_stay(folder, monkeypatc
     assert (folder / "notes.txt").exists()
 
 
+def test_the_latest_large_model_is_kept_and_crowds_nothing_out(folder, monkeypatch):
+    monkeypatch.setattr(cache, "MAX_BYTES", 3500)
+    for key, size in {"a": 1000, "old": 9000, "b": 1000, "new": 9000, "c": 1000}.items():
+        cache.store(key, bytes(size))
+        for entry in folder.iterdir():
+            os.utime(entry, (0, entry.stat().st_mtime - 10))
+    assert [key for key in ("a", "old", "b", "new", "c") if not cache.holds(key)] == ["old"]
+
+
 def test_processes_may_race_and_none_imports_numba(folder, tmp_path):
     (path := tmp_path / "model.tflite").write_bytes(weighted_sum(1, 0, 2))
     command = [sys.executable, "-c", SCRIPT, path]
