@@ -15,6 +15,7 @@ import numpy as np
 from microinterp.kernels.codegen import Function, Operand, Pointer, Target
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
+from microinterp.kernels.loops.conv.simd.gemm.lookahead import Lookahead
 from microinterp.kernels.loops.conv.simd.gemm.microkernel import TileProduct
 from microinterp.kernels.loops.conv.simd.gemm.tiling import GemmTiling, balanced
 from microinterp.kernels.loops.conv.simd.gemm.winograd import mixed
@@ -157,6 +158,7 @@ class IntegerWinogradProduct:
 
     def emit(self) -> None:
         code, band = self.code, self.tiling.band
+        self.tile.lookahead = Lookahead.past(code, self.panels, self.patches)
         for group in code.share(ceil_div(self.patches, band), self.cycles):
             first = group * band
             count = np.minimum(self.patches - first, band)

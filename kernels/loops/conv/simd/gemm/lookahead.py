@@ -10,7 +10,8 @@ from typing import Self
 
 import numpy as np
 
-from microinterp.kernels.codegen import Pointer
+from microinterp.kernels.codegen import Function, Pointer
+from microinterp.schema import Array
 
 LINE_BYTES = 64
 
@@ -28,15 +29,15 @@ class Lookahead:
         self._cursor, self._pace = start.code.variable(start), pace
 
     @classmethod
-    def past(cls, weights: Pointer, size: int, products: int) -> Self | None:
-        """For a layer with `size` bytes of weights, of whose products each thread does so many."""
-        wanted = min(4 * size, MOST_BYTES)
-        if not weights.code.target.is_x86 or size < FEWEST_BYTES:
-            return None
+    def past(cls, code: Function, weights: Array, uses: int) -> Self | None:
+        """For a layer that multiplies by each of its packed weights so many times in all."""
+        target, size = code.target, weights.nbytes
+        products = size // target.vector_bytes * uses / target.threads
         # A layer that uses each weight only a few times is waiting for its own.
-        if size > BYTES_PER_PRODUCT * products:
+        if not (target.is_x86 and FEWEST_BYTES <= size <= BYTES_PER_PRODUCT * products):
             return None
-        return cls(weights.view(np.uint8) + size, min(wanted / products, BYTES_PER_PRODUCT))
+        pace = min(min(4 * size, MOST_BYTES) / products, BYTES_PER_PRODUCT)
+        return cls(code.constant(weights).view(np.uint8) + size, pace)
 
     def advance(self, products: int) -> None:
         place, distance = self._cursor.value, math.ceil(self._pace * products)

@@ -66,10 +66,9 @@ class VectorProduct:
         whole, rest = divmod(together, block)
         if not self.late:
             panels = self._panels(self.tile, slice(together))
-            tiles = ceil_div(batches * bands * self.tile.per_band, code.target.threads)
-            products = tiles * len(self.tile.pixels) * panels.size // (self.lanes * self.form.group)
             weights = code.constant(panels)
-            self.tile.lookahead = Lookahead.past(weights, panels.nbytes, products)
+            uses = batches * bands * self.tile.per_band * len(self.tile.pixels)
+            self.tile.lookahead = Lookahead.past(code, panels, uses)
         for item in code.share(batches * bands * teams, tiling.cycles):
             team, job = item // (batches * bands), item % (batches * bands)
             batch, top = job // bands, Tiles(height, tiling.band).start(job % bands)
