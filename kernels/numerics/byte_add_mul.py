@@ -12,8 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microinterp.kernels.codegen import Formula, Operand, Value
-from microinterp.kernels.codegen.isa import neon
-from microinterp.kernels.codegen.isa.x86 import zipped
+from microinterp.kernels.codegen.isa import neon, x86
 from microinterp.kernels.codegen.lowering.formula import as_data
 from microinterp.kernels.codegen.lowering.integers import shift_right
 from microinterp.kernels.codegen.value import per_register, unify
@@ -84,7 +83,11 @@ def _sums_of(bits: int, slopes: Sequence[float], frame: Frame, table: Array) -> 
 def _sum(
     numbers: Array, has_ties: bool, bounds: tuple[int, int], x: Operand, y: Operand
 ) -> Operand:
-    if isinstance(x, Value) and x.code.target.is_x86 and x.lanes >= x.code.target.vector_bytes > 0:
+    if (
+        isinstance(x, Value)
+        and x.code.target.isa == "x86"
+        and x.lanes >= x.code.target.vector_bytes
+    ):
         step = partial(_sum_of_pairs, numbers, has_ties, bounds)
         return per_register(step, x.code.target.vector_bytes, *unify(x, y))
     a, b, origin, offset, bits = as_data(numbers, x)
@@ -96,7 +99,7 @@ def _sum(
 def _sum_of_pairs(
     numbers: Array, has_ties: bool, bounds: tuple[int, int], x: Value, y: Value
 ) -> Operand:
-    """`_sum` of whole registers, by dot products of int16. Packing undoes the zipping."""
+    """`_sum` of whole registers, by dot products of int16."""
     code, dtype, short = x.code, x.dtype, np.dtype(np.int16)
     factors, (origin, offset, bits) = numbers[:2].astype(np.int64), numbers[2:].tolist()
     if dtype == np.uint8:
@@ -110,15 +113,11 @@ def _sum_of_pairs(
     start = origin if has_ties else origin + offset
     table = np.append(np.array(parts, short).view(np.int32), [start, offset, bits]).astype(np.int32)
     *pairs, start, offset, bits = (word.splat(code.target.lanes) for word in as_data(table, x))
-    results = []
-    for both in map(code.isa.barrier, zipped(x, y)):
-        for raised in zipped(code.value(0, np.int8, x.lanes), both):
-            total, wide = start, code.isa.barrier(raised).view(short)
-            for number, pair in enumerate(pairs):
-                total = code.isa.dot(total, wide if number else wide >> 8, pair.view(short))
-            results.append((total + offset + (total >> 31) if has_ties else total) >> (bits & 31))
-    low, high = (code.isa.pack(results[at], results[at + 1], short) for at in (0, 2))
-    return clamp(code.isa.pack(low, high, dtype), *bounds)
+
+    def steps(total: Operand) -> Operand:
+        return (total + offset + (total >> 31) if has_ties else total) >> (bits & 31)
+
+    return clamp(x86.weighted_bytes(x, y, start, pairs, steps, dtype), *bounds)
 
 
 def products(factor: float, frame: Frame, table: Array) -> Iterator[Formula]:

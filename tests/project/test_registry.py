@@ -1,6 +1,8 @@
 """The registry is the one source of the support table and of what must be tested."""
 
 import runpy
+import subprocess
+import sys
 
 import pytest
 
@@ -34,6 +36,16 @@ def test_a_builtin_is_not_overwritten_silently():
     with pytest.raises(ConfigureError, match=r"Interpreter\(kernels=\{'ADD': Mine\}\)"):
         register("ADD", dtypes=builtin.dtypes)(type("Mine", (Kernel,), {}))
     assert REGISTRY["ADD"] is builtin
+
+
+def test_a_rarer_family_is_imported_only_once_it_is_asked_for():
+    script = (
+        "import sys; from microinterp.kernels import REGISTRY\n"
+        "for name in ('CONV_2D', 'SVDF'):\n"
+        "    print(REGISTRY[name].name, 'microinterp.kernels.ops.recurrent' in sys.modules)"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert printed.split() == ["CONV_2D", "False", "SVDF", "True"]
 
 
 def test_a_users_kernel_may_be_declared_again(monkeypatch):

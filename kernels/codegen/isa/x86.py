@@ -1,7 +1,7 @@
 """SSE2, AVX2 and AVX-512, with or without VNNI."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial, reduce
 from typing import TYPE_CHECKING
 
@@ -153,6 +153,31 @@ def zipped(first: Value, second: Value, run: int = 1) -> list[Value]:
     both = np.arange(2 * first.lanes).reshape(2, -1, 2, 8 // first.dtype.itemsize // run, run)
     halves = both.transpose(2, 1, 3, 0, 4).reshape(2, first.lanes)
     return [first.shuffle(half, second) for half in halves.tolist()]
+
+
+def weighted_bytes(
+    x: Value,
+    y: Value,
+    start: Value,
+    factors: Sequence[Value],
+    finish: Callable[[Value], Operand],
+    dtype: DType,
+) -> Value:
+    """`finish` of `start` plus multiples of two registers of int8, saturated to bytes.
+
+    A lane of `factors` has an int16 for each of x and y. The first factors meet the bytes, and the
+    others 256 times the bytes. Packing undoes the zipping.
+    """
+    isa, short, results = X86(), np.dtype(np.int16), []
+    for both in map(isa.barrier, zipped(x, y)):
+        for raised in zipped(x.code.value(0, np.int8, x.lanes), both):
+            wide: Operand = isa.barrier(raised).view(short)
+            total = isa.dot(start, wide >> 8, factors[0].view(short))
+            for pair in factors[1:]:
+                total = isa.dot(total, wide, pair.view(short))
+            results.append(finish(total))
+    low, high = (isa.pack(results[at], results[at + 1], short) for at in (0, 2))
+    return isa.pack(low, high, dtype)
 
 
 def permute_pair(low: Value, high: Value, index: Value) -> Value:

@@ -17,7 +17,7 @@ from microinterp.kernels.loops.conv.packed.base import PackedOperands
 from microinterp.kernels.loops.conv.packed.gather import gather
 from microinterp.kernels.loops.conv.packed.words import SHORT_RUN, WordFormat, in_panels
 from microinterp.kernels.loops.conv.requantize.scalar import ScalarResults
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
 from microinterp.kernels.loops.loop import Leeway
 from microinterp.kernels.loops.nest import Tiles, offset
 from microinterp.memory.sizes import aligned, ceil_div, floor_power
@@ -161,7 +161,7 @@ class PackedSchedule:
             Sums(
                 total.value + start(channel + at),
                 channel + at,
-                [Piece(0, min(channels - at, lanes), 0, pixel, at)],
+                [LaneRun(0, min(channels - at, lanes), 0, pixel, at)],
             )
             for pixel, own in enumerate(sums)
             for at, total in zip(range(0, channels, lanes), own, strict=True)

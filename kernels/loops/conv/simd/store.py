@@ -11,7 +11,7 @@ from microinterp.kernels.loops.view import View
 from microinterp.schema import Array
 
 
-class Piece(NamedTuple):
+class LaneRun(NamedTuple):
     """`size` lanes from `lane` on, which are neighbouring channels of one pixel of a tile."""
 
     lane: int
@@ -26,7 +26,7 @@ class Sums(NamedTuple):
 
     value: Value
     position: Operand
-    pieces: Sequence[Piece]
+    pieces: Sequence[LaneRun]
 
 
 class TileStore:
@@ -62,7 +62,7 @@ class TileStore:
             ]
             self.store(corner, concatenate(results), pieces)
 
-    def store(self, corner: Sequence[Operand], result: Value, pieces: Sequence[Piece]) -> None:
+    def store(self, corner: Sequence[Operand], result: Value, pieces: Sequence[LaneRun]) -> None:
         """Write a vector of the stage's results, through the epilogue."""
         loop = self.loop
         # LLVM can loop for ever when it merges the stage's shuffles with those that cut it up.
@@ -76,7 +76,7 @@ class TileStore:
             start.store(offset, result[lane : lane + count])
 
     def _load(
-        self, view: View, corner: Sequence[Operand], pieces: Sequence[Piece], lanes: int
+        self, view: View, corner: Sequence[Operand], pieces: Sequence[LaneRun], lanes: int
     ) -> Value:
         start, runs = self._place(view, corner), list(_runs(view, pieces))
         parts = []
@@ -91,7 +91,7 @@ class TileStore:
         return self.code.pointer(view) + sum(offsets)
 
 
-def _runs(view: View, pieces: Sequence[Piece]) -> Iterator[tuple[int, int, int, int]]:
+def _runs(view: View, pieces: Sequence[LaneRun]) -> Iterator[tuple[int, int, int, int]]:
     """(first lane, lanes, offset, stride of 0 or 1), with pieces joined where memory allows."""
     step = view.strides[3] if view.shape[3] > 1 else int(view.strides[2] != 0)
     step, run = min(abs(step), 1), None

@@ -13,7 +13,7 @@ from microinterp.kernels.codegen.isa import neon
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.gemm.tiling import balanced
 from microinterp.kernels.loops.conv.simd.input_band import Band
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
 from microinterp.kernels.loops.nest import Tiles
 from microinterp.memory.sizes import aligned, ceil_div
 from microinterp.schema import Array
@@ -155,7 +155,7 @@ class NeonDepthwise:
         self.results.write(
             corner,
             [
-                Sums(total, position + 4 * vector, [Piece(0, 4, *pixel, 4 * vector)])
+                Sums(total, position + 4 * vector, [LaneRun(0, 4, *pixel, 4 * vector)])
                 for pixel, own in zip(pixels, sums, strict=True)
                 for vector, total in enumerate(own)
             ],

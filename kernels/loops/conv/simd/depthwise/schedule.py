@@ -18,7 +18,7 @@ from microinterp.kernels.loops.conv.simd.depthwise.packing import Arithmetic, Pa
 from microinterp.kernels.loops.conv.simd.depthwise.sliding import SlidingDepthwise
 from microinterp.kernels.loops.conv.simd.depthwise.tiling import DepthwiseTiling, TilingSearch
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
 from microinterp.kernels.loops.edges import edges, interior, taps_inside
 from microinterp.kernels.loops.nest import Tiles, grid
 from microinterp.memory.sizes import ceil_div, ceil_power
@@ -168,11 +168,11 @@ class DepthwiseSchedule:
         spanned = self.rows.load(layer, start + first, ceil_power(span), span)
         return spanned.shuffle(picks.ravel().tolist())
 
-    def _pieces(self, row: int, unit: int, vector: int) -> list[Piece]:
+    def _pieces(self, row: int, unit: int, vector: int) -> list[LaneRun]:
         pixel, channel = self._lanes_of(vector)
         firsts = np.flatnonzero(np.diff(pixel, prepend=-1)).tolist()
         down, across = row * self.tiling.block.spacing, unit * self.tiling.pixels
         return [
-            Piece(lane, stop - lane, down, across + int(pixel[lane]), int(channel[lane]))
+            LaneRun(lane, stop - lane, down, across + int(pixel[lane]), int(channel[lane]))
             for lane, stop in zip(firsts, [*firsts[1:], len(pixel)], strict=True)
         ]

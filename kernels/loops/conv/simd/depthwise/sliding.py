@@ -17,7 +17,7 @@ from microinterp.kernels.loops.conv.simd.depthwise.packing import Arithmetic, Pa
 from microinterp.kernels.loops.conv.simd.depthwise.tiling import Block
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
 from microinterp.kernels.loops.conv.simd.input_band import shifted
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
 from microinterp.kernels.loops.nest import Tiles, grid
 from microinterp.memory.sizes import aligned
 
@@ -94,7 +94,7 @@ class SlidingDepthwise:
                 for tap, split in product(range(slide.taps), splits):
                     x = columns[pixel * slide.stride + tap][v]
                     total = code.isa.dot(total, x, weights(tap, slot, split, v))
-                piece = Piece(0, LANES, row * self.block.spacing, pixel, v * LANES)
+                piece = LaneRun(0, LANES, row * self.block.spacing, pixel, v * LANES)
                 tile.append(Sums(total, chunk * CHUNK + v * LANES, [piece]))
             corner = self.rows.batch, self.rows.row, first, self.chunks.start(chunk)
             self.results.write(corner, tile)

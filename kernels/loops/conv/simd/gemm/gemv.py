@@ -7,7 +7,7 @@ from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
 from microinterp.kernels.loops.conv.simd.gemm.tiling import IN_FLIGHT, STAGE_STEPS
 from microinterp.kernels.loops.conv.simd.input_band import shifted
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
 from microinterp.memory.sizes import ceil_div
 
 FOLD_STEPS = 8
@@ -46,7 +46,9 @@ class RowProduct:
                 index * stride for index, stride in zip(place, loop.x.strides, strict=False)
             )
             totals = concatenate(self._sums(code.pointer(loop.x) + offset)).resized(lanes)
-            results.write((*place, 0), [Sums(totals + start(0), 0, [Piece(0, channels, 0, 0, 0)])])
+            results.write(
+                (*place, 0), [Sums(totals + start(0), 0, [LaneRun(0, channels, 0, 0, 0)])]
+            )
 
     def _sums(self, row: Pointer) -> list[Value]:
         code, loop, width, channels = self.code, self.loop, self.width, self.loop.y.shape[3]

@@ -19,7 +19,7 @@ from microinterp.kernels.loops.conv.simd.gemm.lookahead import Lookahead
 from microinterp.kernels.loops.conv.simd.gemm.microkernel import TileProduct
 from microinterp.kernels.loops.conv.simd.gemm.tiling import GemmTiling, balanced
 from microinterp.kernels.loops.conv.simd.gemm.winograd import mixed
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums, TileStore
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
 from microinterp.kernels.loops.nest import Tiles, offset, unrolled
 from microinterp.kernels.loops.window import WindowAxis
 from microinterp.memory.sizes import aligned, ceil_div, ceil_power, floor_power
@@ -266,7 +266,7 @@ class IntegerWinogradProduct:
                 for at in range(first // pitch, min(ceil_div(first + lanes, pitch), step)):
                     start, stop = max(at * pitch, first), min(at * pitch + size, first + lanes)
                     place = *self._place_of(at), start - at * pitch
-                    pieces.append(Piece(start - first, stop - start, *place))
+                    pieces.append(LaneRun(start - first, stop - start, *place))
                 position = first if self.is_one_block else channel + first % pitch
                 sums.append(Sums(own.load(first, lanes), position, pieces))
             down, across = self._place_of(pixel)

@@ -15,7 +15,7 @@ from microinterp.kernels.loops.conv.simd.formats import OperandFormat
 from microinterp.kernels.loops.conv.simd.gemm.lookahead import Lookahead
 from microinterp.kernels.loops.conv.simd.gemm.packing import FILLING_BITS, Walk, by_step, in_panels
 from microinterp.kernels.loops.conv.simd.gemm.tiling import IN_FLIGHT, GemmTiling
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums
 from microinterp.kernels.loops.nest import Tiles
 from microinterp.kernels.loops.numpy.blocks import MOST_TEMPORARY
 from microinterp.memory.sizes import aligned, ceil_div
@@ -96,7 +96,7 @@ class TileProduct:
         while at < end:
             pixel, own = divmod(at, channels)
             size = min(channels - own, end - at)
-            pieces.append(Piece(at - first, size, row, column * fold + pixel, own))
+            pieces.append(LaneRun(at - first, size, row, column * fold + pixel, own))
             at += size
         return Sums(total, channel + first, pieces)
 

@@ -12,7 +12,7 @@ from microinterp.kernels.loops.conv.simd.formats import OperandFormat
 from microinterp.kernels.loops.conv.simd.gemm.microkernel import TileProduct
 from microinterp.kernels.loops.conv.simd.gemm.packing import by_step, in_panels
 from microinterp.kernels.loops.conv.simd.gemm.tiling import GemmTiling
-from microinterp.kernels.loops.conv.simd.store import Piece, Sums
+from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums
 from microinterp.memory.sizes import ceil_div
 from microinterp.schema import Array
 
@@ -68,7 +68,7 @@ class SpreadTileProduct(TileProduct):
         part, spread = self._part, self.tiling.spread
         places = itertools.product(self.pixels, range(0, count, part))
         pieces = [
-            Piece(number % spread * part, min(part, count - first), *pixel, first)
+            LaneRun(number % spread * part, min(part, count - first), *pixel, first)
             for number, (pixel, first) in enumerate(places)
         ]
         return [
