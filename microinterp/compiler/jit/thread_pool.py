@@ -12,46 +12,60 @@ from contextlib import suppress
 from functools import partial
 from queue import SimpleQueue
 from threading import Thread
+from typing import TypeAlias
 
-_idle: "list[SimpleQueue[Callable[[], None]]]" = []
-"""The inbox of each thread that has nothing to do."""
+Job: TypeAlias = Callable[[], None]
+
+
+class _Worker(Thread):
+    def __init__(self) -> None:
+        super().__init__(name="microinterp", daemon=True)
+        self.inbox: SimpleQueue[Job] = SimpleQueue()
+
+    def run(self) -> None:
+        while True:
+            self.inbox.get()()
+            _idle.append(self)
+
+
+_idle: list[_Worker] = []
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_idle.clear)
 
 
-def submit(job: Callable[[], None]) -> None:
+def submit(job: Job) -> None:
     """Start a job, which must not raise, on an idle thread or else a new one."""
     try:
-        inbox = _idle.pop()
+        worker = _idle.pop()
     except IndexError:
-        inbox = SimpleQueue()
-        Thread(target=_work, args=(inbox,), name="microinterp", daemon=True).start()
-    inbox.put(_elsewhere(job))
+        (worker := _Worker()).start()
+    worker.inbox.put(_elsewhere(worker, job))
 
 
 if sys.platform == "linux":
     _this_core = ctypes.PyDLL(None).sched_getcpu
 
-    def _elsewhere(job: Callable[[], None]) -> Callable[[], None]:
-        """Where no core is idle, Linux wakes a thread beside its waker and then leaves it there."""
-        return partial(_run_away_from, _this_core(), job)
+    def _elsewhere(worker: Thread, job: Job) -> Job:
+        """Bar a thread from this core until it has woken.
 
-    def _run_away_from(core: int, job: Callable[[], None]) -> None:
-        if _this_core() == core:
-            with suppress(OSError):  # There is no other core, or a sandbox forbids the move.
-                allowed = os.sched_getaffinity(0)
-                os.sched_setaffinity(0, allowed - {core})
-                os.sched_setaffinity(0, allowed)
+        Linux often wakes one beside its waker, most of all in a virtual machine. There it would
+        wait for milliseconds, while the caller did the whole inference alone.
+        """
+        thread = worker.native_id or 0
+        try:
+            allowed = os.sched_getaffinity(thread)
+            os.sched_setaffinity(thread, allowed - {_this_core()})
+        except OSError:  # There is no other core, or a sandbox forbids the move.
+            return job
+        return partial(_run_anywhere, allowed, job)
+
+    def _run_anywhere(allowed: set[int], job: Job) -> None:
+        with suppress(OSError):
+            os.sched_setaffinity(0, allowed)
         job()
 
 else:
 
-    def _elsewhere(job: Callable[[], None]) -> Callable[[], None]:
+    def _elsewhere(worker: Thread, job: Job) -> Job:
         return job
-
-
-def _work(inbox: "SimpleQueue[Callable[[], None]]") -> None:
-    while True:
-        inbox.get()()
-        _idle.append(inbox)
