@@ -277,9 +277,9 @@ class LoadedModel:
         if main:
             record = self.model.subgraphs[0]
             self.fillers.update(zip(record.inputs, main.fillers, strict=True))
-            for index in record.outputs:
-                if not (tensor := main.graph.tensors[index]).is_dynamic:
-                    self.copiers[index] = tensor.data.copy
+            for index, copier in zip(record.outputs, main.copiers, strict=True):
+                if not main.graph.tensors[index].is_dynamic:
+                    self.copiers[index] = copier
             if len(record.inputs) == len(record.outputs) == 1:
                 self.one_to_one = main.fillers[0], main.execute, main.copiers[0]
 

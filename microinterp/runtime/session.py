@@ -103,8 +103,6 @@ class Session:
             tensor.place(heir.block, heir.offset)
         self.fillers = [self._filler(tensor.data) for tensor in graph.inputs]
         """For each input, a function that copies in an array that plainly fits, or gives False."""
-        self.copiers = [partial(_copy, t) if t.is_dynamic else t.data.copy for t in graph.outputs]
-        """For each output, a function that gives a copy of it."""
         self.loops = self._watched(loops) if memory.watches_steps else loops
         self.dynamic_tensors = [tensor for tensor in graph.tensors if tensor.is_dynamic]
         ports = (t for t in (*graph.inputs, *graph.outputs) if not (t.is_dynamic or t.is_variable))
@@ -115,6 +113,8 @@ class Session:
         self._identity = identity
         self._engine = self.engine()
         self.execute = self._engine.prepare(self.loops, identity)
+        self.copiers = list(map(self._copier, self.graph.outputs))
+        """For each output, a function that gives a copy of it."""
 
     def clear(self) -> None:
         """Zero the inputs and outputs, where another session may have left its values."""
@@ -208,6 +208,13 @@ class Session:
         from microinterp.compiler.jit.builtins import filler
 
         return filler(target)
+
+    def _copier(self, output: Tensor) -> Callable[[], Array]:
+        if output.is_dynamic:
+            return partial(_copy, output)
+        if isinstance(self._engine, NumpyEngine):
+            return output.data.copy
+        return self._engine.copier(output.data)
 
     def _watched(self, loops: Sequence[Loop]) -> list[Loop]:
         """The loops, with calls that tell the memory manager how far the inference has come."""

@@ -20,6 +20,8 @@ _FUNCTIONS = {
     "microinterp_poll": cpython.write_poll,
     "microinterp_dispatch": threads.write_dispatch,
     "microinterp_serve": threads.write_serve,
+    "microinterp_copy": threads.write_copy,
+    "microinterp_copy_share": threads.write_copy_share,
 }
 
 

@@ -24,6 +24,8 @@ class Word(IntEnum):
     """Rows of (the address of a batch, of its tensor, the bytes of a sample); inputs come first."""
     INPUT_COUNT = auto()
     TRANSFER_COUNT = auto()
+    COPY_FROM = auto()
+    COPY_TO = auto()
     RECORD = auto()
     """The step that runs now, where the program is a list of them."""
     ZERO = auto()

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import groupby
 
 from microinterp.compiler import cache
@@ -16,12 +17,16 @@ from microinterp.kernels.codegen import Target
 from microinterp.kernels.loops.loop import Loop, walk
 from microinterp.kernels.loops.numpy.engine import NumpyEngine
 from microinterp.memory import Tensor
+from microinterp.schema import Array
 
 WORTH_RELEASING_GIL = 1 << 20
 """Less work than this is done before another thread could have used the lock."""
 
 WORTH_THREADS = 1 << 22
 """Less work than this is compiled for one thread, whatever was asked for."""
+
+WORTH_SHARING_COPY = 1 << 19
+"""The bytes of an output from which threads help to copy it."""
 
 
 class NumbaEngine:
@@ -34,6 +39,7 @@ class NumbaEngine:
         self.progress = progress
         self.held_bytes = 0
         """The memory that what was prepared here has to itself."""
+        self._shared: Instance | None = None
 
     def prepare(self, loops: Sequence[Loop], identity: str | None = None) -> Callable[[], None]:
         stretches = []
@@ -48,6 +54,11 @@ class NumbaEngine:
                 stretch()
 
         return run
+
+    def copier(self, output: Array) -> Callable[[], Array]:
+        """Gives copies of an output of what was prepared last."""
+        is_large = output.nbytes >= WORTH_SHARING_COPY
+        return partial(self._shared.copy, output) if self._shared and is_large else output.copy
 
     def is_ready(self, loops: Sequence[Loop], identity: str | None) -> bool:
         native = ((s, name) for compiles, s, name in _stretches(loops, identity) if compiles)
@@ -84,6 +95,8 @@ class NumbaEngine:
         self.held_bytes += image.held_bytes + image.scratch_bytes * self.target.threads
         is_brief = sum(map(work, loops)) < WORTH_RELEASING_GIL
         instance.table[Word.KEEPS_GIL] = is_brief and not any(loop.bodies for loop in loops)
+        if image.is_shared:
+            self._shared = instance
         return instance.runner()
 
 

@@ -18,6 +18,9 @@ from microinterp.schema import Array
 
 _FAILING_POLL = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_void_p)(lambda table: 1)
 
+_COPY = ctypes.PYFUNCTYPE(ctypes.c_int, *[ctypes.c_void_p] * 3, ctypes.c_int64)
+"""It keeps the GIL, so that no inference starts meanwhile."""
+
 
 class Instance:
     """An image with its own blocks and scratch. `table` may be edited between runs."""
@@ -54,9 +57,20 @@ class Instance:
     def runner(self) -> Callable[[], None]:
         return self._run if len(self._slots) == 1 else quicker_of(self._run_shared, self._run_alone)
 
+    def copy(self, source: Array) -> Array:
+        """A dense array's copy, of which each thread makes the part that it wrote."""
+        target = np.empty_like(source)
+        places = (array.ctypes.data for array in (self.table, target, source))
+        _COPY(function_address("copy"))(*places, source.nbytes)
+        return target
+
     def _run_alone(self) -> None:
         self.table[Word.THREADS] = 1
-        self._run()
+        try:
+            self._wanted[0] = 1
+            self._run()
+        finally:
+            self._wanted[0] = 0
 
     def _run_shared(self) -> None:
         self.table[Word.THREADS] = len(self._slots)

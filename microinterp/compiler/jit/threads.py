@@ -110,3 +110,26 @@ def write_serve(code: Function) -> Procedure:
             spins.value = 0
     slot[Slot.AWAKE] = 0
     return code.finish()
+
+
+def write_copy(code: Function) -> Procedure:
+    """Copy bytes with whichever workers are awake, unless an inference has the slots."""
+    table = code.pointer_parameter(np.int64)
+    target, source = code.pointer_parameter(), code.pointer_parameter()
+    size = code.parameter(np.int64)
+    is_running: Operand = _state(Pointer.at(table[Word.SLOTS], np.int64) + int(Slot.WANTED)) != 0
+    with code.when(is_running):
+        target.copy_from(source, size)
+    with code.when(~is_running):
+        table[Word.COPY_TO], table[Word.COPY_FROM] = target.as_word(), source.as_word()
+        task = code.symbol("microinterp_copy_share").as_word()
+        call_address(table[Word.DISPATCH], table, task, size)
+    return code.finish()
+
+
+def write_copy_share(code: Function) -> Procedure:
+    table, _ = code.pointer_parameter(np.int64), code.pointer_parameter()
+    first, last = code.parameter(np.int64), code.parameter(np.int64)
+    target, source = (Pointer.at(table[word]) + first for word in (Word.COPY_TO, Word.COPY_FROM))
+    target.copy_from(source, last - first)
+    return code.finish()

@@ -33,6 +33,19 @@ def test_threads_share_an_interpreter(engine, rng):
             assert_same(first + second, model.run(sample) * 2, tolerance=0)
 
 
+def test_threads_copy_a_large_output_even_while_another_inference_runs(rng):
+    content, x = chain(2, [1, 700_001]), rng.normal(size=(1, 700_001)).astype(np.float32)
+    model = Interpreter(model_content=content, engine="numba", num_threads=2)
+    [expected] = Interpreter(model_content=content, engine="numba").run(x)
+    [first], index = model.run(x), model.get_output_details()[0]["index"]
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(lambda: [model.run(x)[0].tobytes() for _ in range(40)])
+        while not running.done():
+            assert model.get_tensor(index).shape == x.shape
+        assert set(running.result()) == {expected.tobytes()}
+    assert_same([first, model.get_tensor(index)], [expected] * 2, tolerance=0)
+
+
 @pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
 def test_a_copy_carries_on_from_the_same_state(duplicate, engine):
     memory = ArenaManager(bytearray(1024))
