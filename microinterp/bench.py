@@ -71,7 +71,7 @@ def bench(
     interpreter.run(*feed.arrays)
     calls, notes = _peer_calls(peers, content, feed, threads)
     ours = inference(interpreter, feed.arrays)
-    timing, *others = time_together([ours, *calls.values()], seconds, progress)
+    timing, *others = time_together([ours, *calls.values()], seconds, progress, threads)
     speedup = min(other.median for other in others) / timing.median if others else None
     session = interpreter._loaded.session(0)
     profile = []

@@ -10,6 +10,9 @@ from microinterp.schema import Array
 ROUND_SECONDS = 0.002
 """Long enough to hide the clock's own cost, and short enough to slip between other processes."""
 
+THREADED_ROUND_SECONDS = 0.02
+"""Workers spin for a while after their turn, which must be a small part of the next."""
+
 LEAST_ROUNDS = 5
 
 
@@ -47,9 +50,11 @@ def time_together(
     calls: Sequence[Callable[[], None]],
     seconds: float,
     progress: Callable[[int, int], None] | None = None,
+    threads: int = 1,
 ) -> list[Timing]:
     """Take turns at short rounds of each call, for about `seconds` in all."""
-    repeats = [max(int(ROUND_SECONDS / min(_round(call, 1), _round(call, 1))), 1) for call in calls]
+    turn = ROUND_SECONDS if threads == 1 else THREADED_ROUND_SECONDS
+    repeats = [max(int(turn / min(_round(call, 1), _round(call, 1))), 1) for call in calls]
     rounds: list[list[float]] = []
     start, shown = time.perf_counter(), -1
     while (spent := time.perf_counter() - start) < seconds or len(rounds) < LEAST_ROUNDS:

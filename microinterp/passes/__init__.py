@@ -41,5 +41,6 @@ def optimize(
     drop_constant_channels(flow)
     hoist_repeated_channels(flow)
     fuse_maps(flow)
-    absorb_maps(flow, target)
+    # A choice that turned on a tensor's size would need other pieces of code at other shapes.
+    absorb_maps(flow, target if fuses else None)
     return flow.result()

@@ -40,7 +40,7 @@ def test_only_inner_tensors_change(target, inner):
 
 
 def test_a_large_sum_is_a_loop_of_its_own_and_changes_too():
-    loops = lower(build_graph(read_model(bottlenecks(40))), VNNI, Hosted()).loops
+    loops = lower(build_graph(read_model(bottlenecks(40))), VNNI, Hosted(has_own_code=True)).loops
     block = [np.uint8, np.uint8, np.int8]
     assert [loop.outputs[0].dtype for loop in loops] == [*block, np.uint8, *block, np.int8]
 
