@@ -6,7 +6,7 @@ the pointwise convolution after the join is a bias, though one that is known onl
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand
+from microinterp.kernels.codegen import Operand, Target
 from microinterp.kernels.loops.conv.convolution import Convolution, matrix_product
 from microinterp.kernels.loops.conv.requantize.reference import Rescale, Stage
 from microinterp.kernels.loops.elementwise import Map
@@ -20,9 +20,13 @@ FEWEST_FLOATS, FEWEST_INTEGERS = 16, 128
 """The channels that repay an addition, and for integers the loss of their cheaper rescaling."""
 
 
-def hoist_repeated_channels(flow: Dataflow) -> None:
+def hoist_repeated_channels(flow: Dataflow, target: Target | None) -> None:
+    """A microcontroller's integers are left alone, since it is slow at the plain rescaling."""
+    floats_only = bool(target and target.is_ram_scarce)
     for position, loop in list(flow.loops.items()):
         if type(loop) is not Convolution or flow.sole_reader(loop.x.tensor) != position:
+            continue
+        if floats_only and not loop.is_float:
             continue
         for earlier, view, _ in flow.writes(loop.x.tensor):
             pair = earlier < position and _split(flow.loops[earlier], loop)

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 
 from microinterp.graph import build_graph
+from microinterp.kernels.codegen import Target
 from microinterp.pipeline import Hosted, lower
 from microinterp.schema import read_model
 from support import ModelBuilder, assert_matches_litert, constant
@@ -36,8 +37,8 @@ def head(dtype, repeat="TILE", place=0, batches=1, taps=1, keeps_join=False, is_
     return builder.build()
 
 
-def macs(model):
-    return sum(loop.macs for loop in lower(build_graph(read_model(model)), None, Hosted()).loops)
+def macs(model, target=None):
+    return sum(loop.macs for loop in lower(build_graph(read_model(model)), target, Hosted()).loops)
 
 
 @pytest.mark.parametrize("is_dense", [False, True])
@@ -56,3 +57,8 @@ def test_other_joins_stay_whole(options, engine):
     model = head("int8", **options)
     assert macs(model) >= UNITS * (POOLED + 2 * OWN) * SIDES[0] * SIDES[1]
     assert_matches_litert(model, None, engine)
+
+
+def test_a_microcontroller_splits_only_floats():
+    target, whole = Target("thumbv7em-none-unknown-eabi"), macs(head("int8", keeps_join=True))
+    assert macs(head("float32"), target) < macs(head("int8"), target) == whole
