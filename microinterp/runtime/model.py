@@ -60,8 +60,8 @@ class LoadedModel:
         digest = start_digest(content) if settings.compiles and not settings.kernels else None
         self.model = read_model(content, settings.limits)
         names = {operator.name for graph in self.model.subgraphs for operator in graph.operators}
-        known = {**{name: REGISTRY[name] for name in names if name in REGISTRY}, **settings.kernels}
-        self._kernels = known
+        registered = {name: REGISTRY[name] for name in names if name in REGISTRY}
+        self._kernels = {**registered, **settings.kernels}
         self.entries = list(supported_entries(self.model, self._kernels))
         """The entry points that can run. The main one comes first, if it can."""
         if not self.entries:
@@ -69,8 +69,9 @@ class LoadedModel:
         if self.entries[0]:
             self._refuse_to_invoke = partial(check_supported, self.model, self._kernels, 0)
         self._follow(None)
-        self._digest = digest if all(map(is_builtin, known.values())) else None
-        """Gives the model's digest, unless a user's code has a say in its loops."""
+        is_ours = all(map(is_builtin, registered.values()))
+        self._digest = digest().hex() if digest and is_ours else None
+        """The model's digest, unless a user's code has a say in its loops."""
 
     def __del__(self) -> None:
         """Give the memory back at once: a caller's manager may be about to serve another model."""
@@ -247,8 +248,7 @@ class LoadedModel:
     def _resizing(self) -> "Resizing":
         from microinterp.runtime.resizing import Resizing
 
-        assert self._digest
-        return Resizing(self.content, self._digest().hex(), self.settings)
+        return Resizing(self.content, str(self._digest), self.settings)
 
     def _enter(self, subgraph: int, session: Session) -> None:
         session.clear()
@@ -322,8 +322,7 @@ class LoadedModel:
         if not self._digest:
             return None
         shapes = [tensor.shape for tensor in graph.inputs]
-        facts = subgraph, shapes, self.settings.for_code, graph.state.resources
-        return f"{self._digest().hex()} {facts!r}"
+        return repr((self._digest, subgraph, shapes, self.settings.for_code, graph.state.resources))
 
 
 def checked_index(index: int, count: int, noun: str) -> int:

@@ -4,12 +4,13 @@ Two permutations interleave a column of four rows by 32 channels. The window sli
 over such columns, so nothing is staged in memory and the permutations hide behind the products.
 """
 
+from collections.abc import Sequence
 from functools import cache, partial
 from itertools import product
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Target, Value, concatenate
+from microinterp.kernels.codegen import Function, Operand, Pointer, Target, Value, concatenate
 from microinterp.kernels.codegen.isa.x86 import permute_pair
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.depthwise.input_rows import Rows
@@ -63,11 +64,11 @@ class SlidingDepthwise:
         code, block, loop = self.code, self.block, self.loop
         for batch, index in grid(code, [loop.y.shape[0], block.number], loop.macs / LANES / GROUP):
             self.rows.move_to(batch, block.first_row(index), 0, 0)
-            self._lines = [self.rows.layer(row) for row in range(block.inputs)]
+            lines = [self.rows.layer(row) for row in range(block.inputs)]
             for chunk in code.range(self.chunks.number):
-                self._sweep(chunk)
+                self._sweep(chunk, [line + self.chunks.start(chunk) for line in lines])
 
-    def _sweep(self, chunk: Operand) -> None:
+    def _sweep(self, chunk: Operand, lines: Sequence[Pointer]) -> None:
         """A chunk of channels, along a block's rows. Only steps at the ends meet padding."""
         code, slide, width = self.code, self.loop.columns, PIXELS // self.block.height
         weights = cache(partial(self.weights.load, chunk))
@@ -78,14 +79,14 @@ class SlidingDepthwise:
         biases = [self.bias(chunk * CHUNK + vector * LANES) for vector in range(VECTORS)]
         shared = slide.taps - slide.stride
         window = [
-            [code.variable(part) for part in self._column(chunk, at - slide.before)]
+            [code.variable(part) for part in self._column(lines, at - slide.before)]
             for at in range(shared)
         ]
 
         def step(first: Operand, count: int) -> None:
             columns = [[part.value for part in column] for column in window]
             for at in range(shared, slide.extent(count)):
-                columns.append(self._column(chunk, first * slide.stride + (at - slide.before)))
+                columns.append(self._column(lines, first * slide.stride + (at - slide.before)))
             tile = []
             for pixel, (row, slot), v in product(
                 range(count), self.weights.users[0], range(VECTORS)
@@ -94,8 +95,8 @@ class SlidingDepthwise:
                 for tap, split in product(range(slide.taps), splits):
                     x = columns[pixel * slide.stride + tap][v]
                     total = code.isa.dot(total, x, weights(tap, slot, split, v))
-                piece = LaneRun(0, LANES, row * self.block.spacing, pixel, v * LANES)
-                tile.append(Sums(total, chunk * CHUNK + v * LANES, [piece]))
+                run = LaneRun(0, LANES, row * self.block.spacing, pixel, v * LANES)
+                tile.append(Sums(total, chunk * CHUNK + v * LANES, [run]))
             corner = self.rows.batch, self.rows.row, first, self.chunks.start(chunk)
             self.results.write(corner, tile)
             for kept, column in zip(window, columns[-shared:], strict=True):
@@ -108,13 +109,12 @@ class SlidingDepthwise:
         for first in range(inside, slide.outputs, width):
             step(first, min(width, slide.outputs - first))
 
-    def _column(self, chunk: Operand, column: Operand) -> list[Value]:
+    def _column(self, lines: Sequence[Pointer], column: Operand) -> list[Value]:
         """For each vector of a chunk, the block's rows side by side in each lane."""
         code, loop, form = self.code, self.loop, self.arithmetic.form
         if not isinstance(column, Value) and not 0 <= column < loop.columns.size:
             return [code.value(loop.x_zero + form.x_shift, form.x_type, LANES * GROUP)] * VECTORS
-        start = column * self.rows.pixel_stride + self.chunks.start(chunk)
-        rows = [line.load(start, CHUNK) for line in self._lines]
+        rows = [line.load(column * self.rows.pixel_stride, CHUNK) for line in lines]
         upper, lower = (
             shifted(
                 code.isa.barrier(concatenate(pair).resized(2 * CHUNK)), form.x_type, form.x_shift
