@@ -96,6 +96,11 @@ class View(NamedTuple):
         return math.prod(self.shape)
 
     @property
+    def nbytes(self) -> int:
+        """Of its elements, each counted as often as it appears."""
+        return self.size * self.dtype.itemsize
+
+    @property
     def is_constant(self) -> bool:
         return self.tensor.is_constant
 
@@ -107,7 +112,7 @@ class View(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether this is every byte of the tensor, in order."""
-        return self.is_dense and self.size * self.dtype.itemsize == self.tensor.nbytes
+        return self.is_dense and self.nbytes == self.tensor.nbytes
 
     @property
     def span(self) -> range:

@@ -55,6 +55,11 @@ class WindowAxis(NamedTuple):
         return ((self.outputs if outputs is None else outputs) - 1) * self.stride + self.reach
 
     @property
+    def after(self) -> int:
+        """The padding that the last window reaches, past the input."""
+        return max(self.extent() - self.before - self.size, 0)
+
+    @property
     def is_padded(self) -> bool:
         return self.before != 0 or self.extent() > self.size
 

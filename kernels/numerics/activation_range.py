@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from microinterp.kernels.codegen import Formula, Operand, Value
+from microinterp.kernels.codegen.isa.portable import LARGEST_FLOAT
 from microinterp.kernels.numerics.rounding import clamp, round_away
 from microinterp.kernels.stand_ins import StandIn
 from microinterp.memory import Tensor
@@ -18,8 +19,6 @@ BOUNDS = {
     "RELU_0_TO_1": (0.0, 1.0),
     "RELU_N1_TO_1": (-1.0, 1.0),
 }
-
-_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 def activation_range(activation: str, output: Tensor) -> tuple[Operand, Operand]:
@@ -52,7 +51,7 @@ def bounded(x: Operand, low: float, high: float) -> Operand:
     """Numbers clamped to a range, at no cost for an end that is open. NaN passes through."""
     if isinstance(x, np.ndarray | StandIn) and (low > -math.inf or high < math.inf):
         return clamp(x, low, high)
-    if isinstance(x, Value) and x.dtype == np.float32 and -low == high == _LARGEST_FLOAT:
+    if isinstance(x, Value) and x.dtype == np.float32 and -low == high == LARGEST_FLOAT:
         return x.code.isa.finite(x)
     if low > -math.inf:
         x = np.maximum(low, x)

@@ -25,14 +25,9 @@ def start_digest(data: bytes | memoryview) -> Callable[[], bytes]:
     digests: dict[int, bytes] = {}
     waiting = iter(range(len(chunks)))
 
-    def digest(number: int) -> bytes:
-        if number not in digests:
-            digests[number] = hashlib.sha256(chunks[number]).digest()
-        return digests[number]
-
     def work() -> None:
         for number in waiting:
-            digest(number)
+            digests[number] = hashlib.sha256(chunks[number]).digest()
 
     helpers = []
     with suppress(RuntimeError):  # The process may have no thread to spare.
@@ -44,7 +39,6 @@ def start_digest(data: bytes | memoryview) -> Callable[[], bytes]:
         work()
         for helper in helpers:
             helper.join()
-        # A fork or Ctrl-C may have left a chunk undone.
-        return hashlib.sha256(b"".join(map(digest, range(len(chunks))))).digest()
+        return hashlib.sha256(b"".join(digests[number] for number in range(len(chunks)))).digest()
 
     return finish

@@ -12,6 +12,7 @@ from microinterp.files import detections
 from microinterp.files.detections import Detections
 from microinterp.files.reading import Decoding
 from microinterp.graph.ports import Port, listed
+from microinterp.memory.sizes import ceil_div
 from microinterp.schema import Array, InputError, Operator, Subgraph
 from microinterp.schema.metadata import attached_files
 
@@ -106,7 +107,9 @@ def _yolo(
     if len(lists) != 1:
         return None
     position, (_, rows, columns) = outputs.index(lists[0]), lists[0].shape
-    cells = {sum(-(size[0] // -s) * -(size[1] // -s) for s in each) for each in YOLO_STRIDES}
+    cells = {
+        sum(ceil_div(size[0], s) * ceil_div(size[1], s) for s in each) for each in YOLO_STRIDES
+    }
     names = _ultralytics_names(content)
     is_asked = is_asked or bool(names)
     # A reader of text has a row of scores for each step, which may be as long by chance.

@@ -10,6 +10,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from microinterp.files.classes import Class
 from microinterp.files.pictures import in_mode, open_picture
+from microinterp.memory.sizes import ceil_div
 from microinterp.schema import Array
 
 LEAST_SIDE = 480
@@ -27,7 +28,7 @@ Font = ImageFont.FreeTypeFont | ImageFont.ImageFont
 def draw_answer(source: Path, out: Path, classes: Sequence[Class], mask: Array | None) -> None:
     """Boxes with their labels; or a list of the classes, over a mask if there is one."""
     picture = in_mode(open_picture(source, []), "RGB", [])
-    if (factor := -(LEAST_SIDE // -max(picture.size))) > 1:
+    if (factor := ceil_div(LEAST_SIDE, max(picture.size))) > 1:
         larger = picture.width * factor, picture.height * factor
         picture = picture.resize(larger, Image.Resampling.NEAREST)
     if mask is not None:

@@ -96,4 +96,4 @@ def _loop_seconds(loops: Sequence[Loop], engine: Engine, seconds: float) -> list
 
 def _bytes(view: View) -> int:
     """An element that a view repeats counts once."""
-    return min(view.size * view.dtype.itemsize, len(view.span))
+    return min(view.nbytes, len(view.span))

@@ -10,7 +10,6 @@ from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.convolution import Convolution
 from microinterp.kernels.loops.conv.depthwise import Depthwise
 from microinterp.kernels.loops.loop import Loop
-from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
 from microinterp.memory.sizes import aligned, ceil_div
 from microinterp.passes.dataflow import Dataflow
@@ -40,7 +39,7 @@ class Segment(NamedTuple):
 
 def chain_bands(loops: Sequence[Loop], kept: Collection[Tensor], target: Target) -> list[Loop]:
     """Only neighbours join. The cuts between chains are chosen by dynamic programming."""
-    if not any(_is_member(loop) and _bytes(loop.outputs[0]) >= FEWEST_BYTES for loop in loops):
+    if not any(_is_member(loop) and loop.outputs[0].nbytes >= FEWEST_BYTES for loop in loops):
         return list(loops)
     flow, best, run = Dataflow(loops, kept), [Segment(0, 0, 0)], list[WindowedProduct]()
     for position, loop in enumerate(loops):
@@ -80,21 +79,17 @@ def _follows(flow: Dataflow, position: int) -> bool:
     )
 
 
-def _bytes(view: View) -> int:
-    return view.size * view.dtype.itemsize
-
-
 def _missed(size: int) -> float:
     return min(size / CACHE_BYTES, 1)
 
 
 def _bandings(members: Sequence[WindowedProduct], target: Target) -> Iterator[tuple[float, int]]:
     """(Cycles saved, height) for bands of each size, in numbers that the threads share evenly."""
-    y, inner = members[-1].y, [_bytes(member.x) for member in members[1:]]
+    y, inner = members[-1].y, [member.x.nbytes for member in members[1:]]
     if max(inner) < FEWEST_BYTES or any(v.tensor is y.tensor for m in members for v in m.inputs):
         return
     batches, total = y.shape[:2]
-    pitches = [_bytes(member.x) // (batches * member.rows.size) for member in members]
+    pitches = [member.x.nbytes // (batches * member.rows.size) for member in members]
     pitches[0] *= members[0].rows.is_padded  # Or else the first reads its input where it lies.
 
     def held(height: int) -> int:
@@ -109,6 +104,6 @@ def _bandings(members: Sequence[WindowedProduct], target: Target) -> Iterator[tu
         saved -= NEAR_CYCLES * bands * staged * pitches[0]
         for member, rows in zip(members, heights, strict=True):
             rate = 2 * target.vector_bytes / member.x.dtype.itemsize
-            cycles = member.macs / rate + NEAR_CYCLES * _bytes(member.y)
+            cycles = member.macs / rate + NEAR_CYCLES * member.y.nbytes
             saved -= cycles * (bands * rows / (batches * member.rows.outputs) - 1)
         yield saved, height

@@ -7,6 +7,7 @@ import numpy as np
 
 from microinterp.kernels.codegen import Formula, Operand, Target, Value
 from microinterp.kernels.loops.elementwise import Map
+from microinterp.kernels.loops.loop import joint_origin
 from microinterp.kernels.loops.view import View
 from microinterp.kernels.numerics.byte_tables import Tabulated, is_byte
 from microinterp.memory import Tensor
@@ -46,7 +47,7 @@ def compose(members: Sequence[Map]) -> Map:
         inputs,
         *last.outputs,
     )
-    merged.origin = " + ".join(dict.fromkeys(member.origin for member in members if member.origin))
+    merged.origin = joint_origin(members)
     return merged
 
 

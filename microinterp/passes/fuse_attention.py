@@ -9,10 +9,11 @@ import numpy as np
 
 from microinterp.kernels.codegen import Formula, Function, Operand, Target
 from microinterp.kernels.codegen.ir import Op
+from microinterp.kernels.codegen.isa.portable import LARGEST_FLOAT
 from microinterp.kernels.loops.attention.loop import Attention
 from microinterp.kernels.loops.conv.convolution import Convolution
 from microinterp.kernels.loops.elementwise import Map
-from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.loop import Loop, joint_origin
 from microinterp.kernels.loops.movement.copy import Copy
 from microinterp.kernels.loops.reduction.normalize import Normalize
 from microinterp.kernels.loops.view import View, collapse
@@ -42,8 +43,7 @@ def _is_product(loop: Loop | None) -> TypeGuard[Convolution]:
         type(loop) is Convolution
         and not (loop.weights.is_constant or loop.x.is_constant or loop.epilogue)
         and all(view.dtype == np.float32 and view.size for view in loop.views)
-        and loop.rows.is_identity
-        and loop.columns.is_identity
+        and loop.is_pointwise
         and loop.y.shape[2] == 1
         and loop.stage.bias is None
         and (loop.stage.low, loop.stage.high) == (-math.inf, math.inf)
@@ -98,7 +98,7 @@ def _fuse(flow: Dataflow, chain: Sequence[int]) -> None:
         return
     scale = math.prod(_take_scale(flow, view.tensor, chain[0]) for view in first.inputs)
     fused = Attention(inputs, y, softmax.rule, scale, _composed(steps), _mask(steps))
-    fused.origin = " + ".join(dict.fromkeys(loop.origin for loop in (first, softmax, second)))
+    fused.origin = joint_origin([first, softmax, second])
     for position in chain[:-1]:
         flow.remove(position)
     flow.replace(chain[-1], fused)
@@ -169,8 +169,7 @@ def _mask(steps: Sequence[tuple[Map, Tensor]]) -> Formula | None:
 
 def _is_plain(step: Map, operation: np.ufunc) -> bool:
     """Whether a map is this operation on floats, with no activation."""
-    largest = float(np.finfo(np.float32).max)
-    return step.formula == BoundedOperation(operation, -largest, largest)
+    return step.formula == BoundedOperation(operation, -LARGEST_FLOAT, LARGEST_FLOAT)
 
 
 def _selects(step: Map) -> bool:

@@ -41,7 +41,7 @@ def _split(copy: Loop, loop: Convolution) -> tuple[Loop, Loop] | None:
     if not isinstance(copy, Copy) or not copy.source.dtype == copy.target.dtype == loop.x.dtype:
         return None
     source, target = collapse(*copy.views)
-    if source.strides[-2:] != (0, 1) or len(source.shape) > 3 or not _is_pointwise(loop):
+    if source.strides[-2:] != (0, 1) or len(source.shape) > 3 or not _can_split(loop):
         return None
     *_, pixels, count = source.shape
     batches, depth, units = source.size // (pixels * count), loop.x.shape[3], loop.y.shape[3]
@@ -75,7 +75,7 @@ def _split(copy: Loop, loop: Convolution) -> tuple[Loop, Loop] | None:
     return (once, joined) if joined else None
 
 
-def _is_pointwise(loop: Convolution) -> bool:
+def _can_split(loop: Convolution) -> bool:
     has_form = loop.is_float or (isinstance(loop.stage, Rescale) and loop.sum_type == np.int32)
     is_plain = loop.has_fixed_weights and not loop.epilogue and loop.y.size > 0
-    return is_plain and loop.rows.is_identity and loop.columns.is_identity and has_form
+    return is_plain and loop.is_pointwise and has_form

@@ -46,7 +46,7 @@ def _multiplied_each_step(product: Convolution, steps: ForEach) -> list[Loop] | 
     """A recurrent layer that multiplies its input as it goes, and keeps one step's sums."""
     x, (sequence, result), (slot, results) = product.x, steps.inputs, steps.outputs
     depth, width = x.shape[3], product.y.shape[3]
-    is_matrix = product.rows.is_identity and product.columns.is_identity and not product.epilogue
+    is_matrix = product.is_pointwise and not product.epilogue
     written = {view.tensor for loop in walk([steps]) for view in loop.outputs}
     if not (is_matrix and product.has_fixed_weights and x.is_dense) or x.tensor in written:
         return None

@@ -15,6 +15,8 @@ from microinterp.schema import Array, DType
 if TYPE_CHECKING:
     from microinterp.kernels.codegen.function import Function
 
+LARGEST_FLOAT = float(np.finfo(np.float32).max)
+
 
 class Portable:
     """What `code.isa` offers."""
@@ -103,8 +105,7 @@ class Portable:
 
     def finite(self, x: Value) -> Operand:
         """float32 with each infinity brought to the nearest number. NaN passes through."""
-        largest = float(np.finfo(np.float32).max)
-        return np.minimum(largest, np.maximum(-largest, x))
+        return np.minimum(LARGEST_FLOAT, np.maximum(-LARGEST_FLOAT, x))
 
     def rsqrt(self, x: Value) -> Operand:
         return 1 / np.sqrt(x)

@@ -10,7 +10,7 @@ from functools import partial
 from microinterp.kernels.codegen import Function, Operand, Pointer
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.simd.input_band import write_run
-from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.loop import Loop, joint_origin
 from microinterp.kernels.loops.movement.emit import emit_move
 from microinterp.kernels.loops.nest import Tiles, offset
 from microinterp.kernels.loops.view import View, dense_strides
@@ -33,7 +33,7 @@ class BandChain(Loop):
         extras = (view for member in members for view in member.extras)
         super().__init__([members[0].x, *extras], members[-1].outputs)
         self.members, self.heights = members, band_heights(members, height)
-        self.origin = " + ".join(dict.fromkeys(member.origin for member in members))
+        self.origin = joint_origin(members)
 
     @property
     def macs(self) -> int:
@@ -80,9 +80,8 @@ def _rows(view: View, count: int) -> View:
 def _row_store(code: Function, reader: WindowedProduct, height: int) -> Pointer:
     """Scratch for so many rows of a loop's input, between the image's rows of padding."""
     rows, dtype, pitch = reader.rows, reader.x.dtype, _dense(reader.x).strides[1]
-    after = max(rows.extent() - rows.before - rows.size, 0)
-    first = code.scratch(dtype, (rows.before + height + after) * pitch) + rows.before * pitch
-    for start, count in (-rows.before, rows.before), (height, after):
+    first = code.scratch(dtype, (rows.before + height + rows.after) * pitch) + rows.before * pitch
+    for start, count in (-rows.before, rows.before), (height, rows.after):
         write_run(
             first + start * pitch, count * pitch, lambda _, n: code.value(reader.x_zero, dtype, n)
         )

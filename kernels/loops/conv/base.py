@@ -67,6 +67,11 @@ class WindowedProduct(Loop):
         return self.outputs[0]
 
     @property
+    def is_pointwise(self) -> bool:
+        """Whether each output pixel reads just its own input pixel."""
+        return self.rows.is_identity and self.columns.is_identity
+
+    @property
     def is_float(self) -> bool:
         return self.x.dtype.kind == "f"
 

@@ -107,7 +107,7 @@ class ArrayConvolution(ArrayProduct):
         if not self.is_streamed:
             weights = self._fixed.values if self._fixed else self._matrices(weights)
         multiply = self._streamed if self.is_streamed else _product
-        windows = None if loop.rows.is_identity and loop.columns.is_identity else self.windows(x)
+        windows = None if loop.is_pointwise else self.windows(x)
         for index in self.blocks:
             patches = self.centred(x[index], loop.x_zero) if windows is None else windows[index]
             own = weights if len(weights) == 1 else weights[index[0]]

@@ -33,8 +33,7 @@ def coordinates(pixel: Operand, shape: Sequence[int]) -> list[Operand]:
 
 def run_of_pixels(loop: WindowedProduct) -> tuple[int, int]:
     """(The axis that tiles lie along, how many pixels follow one another at its stride)."""
-    is_pointwise = loop.rows.is_identity and loop.columns.is_identity
-    views = [*loop.extras, loop.y, *([loop.x] if is_pointwise else [])]
+    views = [*loop.extras, loop.y, *([loop.x] if loop.is_pointwise else [])]
     planes = [view.select(3, 0) for view in views]
     if loop.weights.shape[0] > 1:
         planes = [plane.narrow(0, 0, 1) for plane in planes]

@@ -73,7 +73,7 @@ class Copy(Map):
             return super().access(target)
         old, new = self.views
         if may_overlap(old, new):
-            return Access(0 if self._shifts_down else old.size * old.dtype.itemsize)
+            return Access(0 if self._shifts_down else old.nbytes)
         return Access(0, [*super().access().overlaps, *move_overlaps(target, old, new, new)])
 
     @property

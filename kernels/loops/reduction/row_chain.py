@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Pointer
-from microinterp.kernels.loops.loop import Loop
+from microinterp.kernels.loops.loop import Loop, joint_origin
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
 
@@ -29,7 +29,7 @@ class RowChain(Loop):
         self._members, self._height = members, height
         self._names = self.views
         """What the members call each operand, wherever a pass moves it."""
-        self.origin = " + ".join(dict.fromkeys(loop.origin for loop in members if loop.origin))
+        self.origin = joint_origin(members)
 
     def run(self, *arrays: Any) -> None:
         given = dict(zip(self._names, arrays, strict=True))

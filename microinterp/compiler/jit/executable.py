@@ -52,7 +52,7 @@ class Executable(NamedTuple):
 
 def work(loop: Loop) -> int:
     """A rough cost of one run, in which a call alone counts for something."""
-    return 64 + loop.macs + sum(view.size * view.dtype.itemsize for view in loop.views)
+    return 64 + loop.macs + sum(view.nbytes for view in loop.views)
 
 
 def blocks_of(loops: Sequence[Loop]) -> dict[int, Array]:

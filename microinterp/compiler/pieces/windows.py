@@ -79,12 +79,13 @@ def split_product(
 ) -> Iterator[PieceStep]:
     weights, views = loop.weights, [loop.x, *loop.extras, loop.y]
     slides = loop.rows, loop.columns
-    is_pointwise = loop.rows.is_identity and loop.columns.is_identity
     is_late = not (loop.has_fixed_weights and _has_fixed_depths(loop, context))
     if is_late and weights is not loop.inputs[1]:
         raise Indivisible
     if is_late and not context.has_fixed_layout(loop, 1, 1):
-        if not (isinstance(loop, Convolution) and is_pointwise and loop.y.size and loop.x.size):
+        if not (
+            isinstance(loop, Convolution) and loop.is_pointwise and loop.y.size and loop.x.size
+        ):
             raise Indivisible
         return matrix_steps(loop, context)
 
@@ -100,7 +101,7 @@ def split_product(
         None if is_late else (constant_key(loop.inputs[1]), weights.shape),
     )
     is_fixed = _fixed_sides(loop, context)
-    if is_pointwise and weights.shape[0] == 1:
+    if loop.is_pointwise and weights.shape[0] == 1:
         pixels = math.prod(loop.y.shape[:3])
         flat = [view.try_reshape((1, pixels, 1, view.shape[3])) for view in views]
         if None not in flat:

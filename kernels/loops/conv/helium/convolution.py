@@ -60,7 +60,7 @@ class HeliumProduct:
         self.tile = (kind if loop.has_fixed_weights else LateTile)(code, loop)
         self.axis, self.run = run_of_pixels(loop)
         self.pixels, self.lines = min(self.tile.pixels, self.run), None
-        if not (loop.rows.is_identity and loop.columns.is_identity):
+        if not loop.is_pointwise:
             fitting = LINES_BYTES // (self.tile.length * loop.x.dtype.itemsize)
             self.pixels = max(min(self.pixels, fitting), 1)
             self.lines = Lines(code, loop, self.axis, self.pixels)

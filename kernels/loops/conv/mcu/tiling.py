@@ -32,18 +32,17 @@ class RegisterTile(NamedTuple):
     @classmethod
     def of(cls, loop: WindowedProduct, target: Target, run: int) -> "RegisterTile":
         """The cheapest tile that fits the registers, where pixels come in rows of `run`."""
-        is_pointwise = loop.rows.is_identity and loop.columns.is_identity
         most = min(run, MOST_PIXELS), min(loop.y.shape[3], MOST_CHANNELS)
         shapes = list(itertools.product(*(range(1, side + 1) for side in most)))
         kernels = _microkernels(loop, target)
         tiles = [
-            cls(kernel, pixels, channels, not is_pointwise or kernel.needs_patches(pixels))
+            cls(kernel, pixels, channels, not loop.is_pointwise or kernel.needs_patches(pixels))
             for kernel in kernels
             for pixels, channels in shapes
             if kernel.fits(pixels, channels)
         ]
         small = [tile for tile in tiles if tile.pixels == 1 or tile.patch_bytes <= PATCH_BYTES]
-        least = cls(kernels[0], 1, min(kernels[0].group, 2, most[1]), not is_pointwise)
+        least = cls(kernels[0], 1, min(kernels[0].group, 2, most[1]), not loop.is_pointwise)
         return min(small, key=lambda tile: tile.cost(run), default=least)
 
     @property

@@ -29,7 +29,6 @@ def emit_vectors(code: Function, loop: WindowedProduct) -> None:
     if NeonDepthwise.suits(loop, code.target):
         NeonDepthwise(code, loop).emit()
         return
-
     if SlidingDepthwise.suits(loop, code.target):
         SlidingDepthwise(code, loop).emit()
         return

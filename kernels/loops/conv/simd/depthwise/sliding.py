@@ -44,7 +44,7 @@ class SlidingDepthwise:
             OperandFormat.of(loop, target).group == GROUP
             and (rows.taps, columns.taps, columns.dilation) == (3, 3, 1)
             and columns.stride <= 2
-            and max(columns.before, columns.extent() - columns.before - columns.size) <= 1
+            and max(columns.before, columns.after) <= 1
             and CHUNK <= channels >= aligned(channels, CHUNK) / MOST_WASTE
         )
 

@@ -19,8 +19,10 @@ class RowProduct:
 
     @staticmethod
     def suits(loop: WindowedProduct, target: Target) -> bool:
-        is_pointwise = loop.rows.is_identity and loop.columns.is_identity
-        if not (is_pointwise and loop.has_fixed_weights) or loop.y.shape[3] > target.lanes // 2:
+        if (
+            not (loop.is_pointwise and loop.has_fixed_weights)
+            or loop.y.shape[3] > target.lanes // 2
+        ):
             return False
         form = OperandFormat.for_matrices(loop, target)
         steps = ceil_div(loop.x.shape[3], form.group)

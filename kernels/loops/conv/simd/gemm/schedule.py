@@ -24,7 +24,7 @@ from microinterp.schema import Array
 def _flattened(loop: WindowedProduct) -> WindowedProduct | None:
     """A pointwise loop with all its pixels in one column, where tiles fit any image size."""
     batches, height, width, _ = loop.y.shape
-    if not (loop.rows.is_identity and loop.columns.is_identity) or loop.weights.shape[0] > 1:
+    if not loop.is_pointwise or loop.weights.shape[0] > 1:
         return None
     pixels = batches * height * width
     views = [v.try_reshape((1, pixels, 1, v.shape[3])) for v in (loop.x, *loop.extras, loop.y)]
