@@ -1,5 +1,6 @@
 """The blocks of a transformer, as converters spell them."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -22,6 +23,7 @@ def attention(
     is_transposed=False,
     is_capped=False,
     gives_weights=False,
+    is_projected=False,
 ):
     """Takes [batch, position, head, depth] thrice, and a mask. `group` heads share each key."""
     heads, builder = HEADS * group, ModelBuilder()
@@ -30,7 +32,9 @@ def attention(
     types = [np.float32] * 3 + [bool if mask == "SELECT_V2" else np.float32]
     inputs = [tensor(types[n], shape, name=f"input{n}") for n, shape in enumerate(shapes)]
     y, weights = tensor(np.float32, shapes[0]), tensor(np.float32, (1, heads, queries, keys))
-    graph = builder.subgraph(inputs, [y, weights] if gives_weights else [y])
+    projected = tensor(np.float32, (queries, 64))
+    results = [projected] if is_projected else [y, weights] if gives_weights else [y]
+    graph = builder.subgraph(inputs, results)
     add = partial(apply, graph)
 
     def by_head(x, order=(0, 2, 1, 3)):
@@ -59,6 +63,10 @@ def attention(
     graph.add("SOFTMAX", [scores], [weights], beta=1.0)
     result = add("BATCH_MATMUL", weights, for_each_head(inputs[2]), shape=q.shape)
     graph.add("TRANSPOSE", [result, constant([0, 2, 1, 3])], [y])
+    if is_projected:
+        filters = Case("float32", 0, hybrid=True).filters((64, heads * depth), 0, depth)[:2]
+        graph.add("FULLY_CONNECTED", [y, *filters], [hidden := replace(projected)])
+        graph.add("RESHAPE", [hidden, constant(projected.shape)], [projected])
     return builder.build()
 
 

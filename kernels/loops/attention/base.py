@@ -1,6 +1,5 @@
 """What attention computes, and what its schedules share."""
 
-import math
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -46,8 +45,8 @@ class WeightedValues(Loop):
 
     @property
     def macs(self) -> int:
-        queries, keys, values = self.inputs[:3]
-        return math.prod(queries.shape[:-1]) * keys.shape[-2] * (keys.shape[-1] + values.shape[-1])
+        queries, keys = self.inputs[:2]
+        return keys.shape[-2] * (queries.size + self.outputs[0].size)
 
     def baseline(self, extras: Sequence[Value]) -> Operand:
         """What becomes of a score of zero."""

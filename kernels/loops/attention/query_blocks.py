@@ -5,7 +5,7 @@ sum across lanes, and a key that is closed to a whole block can be left out.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -26,6 +26,9 @@ STRETCH = 128
 class QueryBlocks:
     """Writes one attention into a function. Its scratch has a row of `width` for each index."""
 
+    together = 1
+    """So many neighbouring terms of a sum make one step of its product."""
+
     def __init__(self, code: Function, loop: WeightedValues) -> None:
         self.code, self.loop, self.lanes = code, loop, code.target.lanes
         (queries, self.depth), self.keys = loop.inputs[0].shape[-2:], loop.inputs[1].shape[-2]
@@ -34,10 +37,11 @@ class QueryBlocks:
         self.vectors = min((3, 2, 1), key=lambda n: ceil_div(needed, n) * (max(n, 1.5) + 0.2))
         self.width = self.vectors * self.lanes
         self.blocks = Tiles(queries, min(queries, self.width))
-        self.height = min((registers - self.vectors - 1) // self.vectors, MOST_KEYS)
+        self.height = min((registers - self.vectors - self.together) // self.vectors, MOST_KEYS)
+        self.sum_type = loop.inputs[1].dtype
         self.queries = self._rows(np.float32, self.depth)
-        self.stretch = STRETCH // self.height * self.height
-        self.scores = self._rows(np.float32, self.stretch)
+        self.stretch = STRETCH - STRETCH % (self.height * self.together)
+        self.scores = self._rows(np.float32, self.stretch + self.together - 1)
         self.results = self._rows(np.float32, loop.outputs[0].shape[-1])
         self.extras = [
             self._rows(view.dtype, self.keys if view.strides[-1] else 1)
@@ -62,7 +66,7 @@ class QueryBlocks:
             stamp = block * heads * any(self.extras) + offset(place, varying)
             with code.when(prepared.value != stamp):
                 prepared.value = stamp
-                self._prepare(extras)
+                self._prepare(extras[: len(loop.extras)])
             self._pack(loop.inputs[0], queries, self.queries)
             for at in code.range(0, self.depth * self.width, self.lanes) if loop.scale != 1 else ():
                 self.queries.store(at, self.queries.load(at, self.lanes) * loop.scale)
@@ -114,8 +118,8 @@ class QueryBlocks:
         for number, vector in enumerate(vectors):
             row.store(number * self.lanes, vector)
 
-    def _variables(self, start: Operand) -> list[Variable]:
-        return [self.code.variable(start, np.float32, self.lanes) for _ in range(self.vectors)]
+    def _variables(self, start: Operand, dtype: np.typing.DTypeLike = np.float32) -> list[Variable]:
+        return [self.code.variable(start, dtype, self.lanes) for _ in range(self.vectors)]
 
     def _key(self, index: Operand) -> Operand:
         return self.open_keys[index].astype(self.code.target.index_type)
@@ -142,15 +146,15 @@ class QueryBlocks:
         if mask:
             is_idle = np.arange(self.width).reshape(self.vectors, -1) >= self.blocks.size
             highest, count.value = self._variables(PEAK.identity), 0
-            for key in code.range(self.keys):
+            for key, size in code.blocks(self.keys, self.together):
                 is_closed = code.value(True, bool, self.lanes)
-                for top, own, idle in zip(
-                    highest, self._extras_at(extras, key), is_idle, strict=True
-                ):
-                    top.value = PEAK.join(self.loop.baseline(own), top.value)
-                    is_closed &= (mask(*own) <= CLOSED) | code.value(idle)
-                self.open_keys[count.value] = key
-                count.value += (~code.isa.all_lanes(is_closed)).astype(count.value.dtype)
+                for member in range(size):
+                    columns = self._extras_at(extras, key + member)
+                    for top, own, idle in zip(highest, columns, is_idle, strict=True):
+                        top.value = PEAK.join(self.loop.baseline(own), top.value)
+                        is_closed &= (mask(*own) <= CLOSED) | code.value(idle)
+                    self.open_keys[count.value + member] = key + member
+                count.value += (~code.isa.all_lanes(is_closed)).astype(count.value.dtype) * size
             # A query with no open key spreads its weight over the closed ones.
             is_blind = False
             for top, idle in zip(highest, is_idle, strict=True):
@@ -177,7 +181,7 @@ class QueryBlocks:
             shrinks = [rule.weight(rule.gap(old, new.value)) for old, new in pairs]
             for total, shrink in zip(totals, shrinks, strict=True):
                 total.value *= shrink
-            self._exponentiate(count, peaks, totals)
+            self._exponentiate(first, count, peaks, totals)
             self._weigh(values, first, count, shrinks, self._coming(first, (keys, values), later))
         factors = [rule.factors(total.value) for total in totals]
         for row in code.range(depth):
@@ -198,25 +202,37 @@ class QueryBlocks:
         for start in code.range(0, count, height):
             numbers = [self._key(first + start + row) for row in range(height)]
             firsts = [keys + number * apart for number in numbers]
-            sums = [self._variables(0) for _ in firsts]
-            for at, _ in unrolled(code, self.depth, 1, 2):
+            sums = [self._variables(0, self.sum_type) for _ in firsts]
+            for at, _ in unrolled(code, self.depth // self.together, 1, 2):
                 self._add_products(sums, self._load(self.queries, at), firsts, at * step)
             for row, (own, number) in enumerate(zip(sums, numbers, strict=True)):
-                pairs = zip(own, self._extras_at(extras, number), strict=True)
-                scores = [self.loop.adjust(total.value, *others) for total, others in pairs]
+                pairs = zip(
+                    self._real_scores(own, number), self._extras_at(extras, number), strict=True
+                )
+                scores = [self.loop.adjust(score, *others) for score, others in pairs]
                 self._store(self.scores, start + row, scores)
                 for peak, score in zip(peaks, scores, strict=True):
                     peak.value = PEAK.join(score, peak.value)
 
+    def _real_scores(self, sums: Sequence[Variable], key: Operand) -> list[Value]:
+        return [total.value for total in sums]
+
     def _exponentiate(
-        self, count: Operand, peaks: Sequence[Variable], totals: Sequence[Variable]
+        self, first: Operand, count: Operand, peaks: Sequence[Variable], totals: Sequence[Variable]
     ) -> None:
-        """Turn scores into the softmax's terms, and add those to the totals."""
+        """Turn scores into the weights of the values."""
+        for index, terms in self._terms(count, peaks, totals):
+            self._store(self.scores, index, terms)
+
+    def _terms(
+        self, count: Operand, peaks: Sequence[Variable], totals: Sequence[Variable]
+    ) -> Iterator[tuple[Operand, list[Value]]]:
+        """The softmax's terms for each row of scores, which are added to the totals."""
         rule = self.loop.rule
         for index in self.code.range(count):
             pairs = zip(self._load(self.scores, index), peaks, strict=True)
             terms = [rule.weight(rule.gap(score, peak.value)) for score, peak in pairs]
-            self._store(self.scores, index, terms)
+            yield index, terms
             for total, term in zip(totals, terms, strict=True):
                 total.value += term
 
@@ -226,7 +242,7 @@ class QueryBlocks:
         """Addresses for the keys and values that put the next stretch, or item, at this one."""
         keys, values = self.loop.inputs[1:3]
         apart, step = values.strides[-2:]
-        if keys.strides[-2:] != (apart, 1) or step != 1:
+        if keys.strides[-2:] != (apart, 1) or step != 1 or self.together > 1:
             return []
         is_last = first + self.stretch >= self.count.value
         return [
@@ -246,19 +262,30 @@ class QueryBlocks:
         depth, (apart, step) = view.shape[-1], view.strides[-2:]
         size = ceil_div(depth, ceil_div(depth, self.height))
         for start, height in code.blocks(depth, size):
-            rows = (self._load(self.results, start + row) for row in range(height))
-            sums = [[code.variable(v * shrinks[n]) for n, v in enumerate(row)] for row in rows]
+            sums = [self._starting(start + row, shrinks) for row in range(height)]
             # Several passes read each line, so they take turns to ask for a key's and a value's.
             soon: Operand = np.where(start // size % 2 == 0, *coming) if coming else None
-            for index in code.range(count):
-                key = self._key(first + index) if self.loop.mask else first + index
-                top = values + start * step + key * apart
+            for index in code.range((count + self.together - 1) // self.together):
+                at = first + index * self.together
+                key = self._key(at) if self.loop.mask else at
+                top = values + start * step + key * (apart // self.together)
                 if coming:
                     code.isa.prefetch(Pointer.at(soon, np.float32) + start + key * apart)
                 firsts = [top + row * step for row in range(height)]
                 self._add_products(sums, self._load(self.scores, index), firsts, 0)
             for row, own in enumerate(sums):
-                self._store(self.results, start + row, [total.value for total in own])
+                self._store(self.results, start + row, self._ended(start + row, own, shrinks))
+
+    def _starting(self, row: Operand, shrinks: Sequence[Operand]) -> list[Variable]:
+        """The sums for a row of results, before a stretch."""
+        pairs = zip(self._load(self.results, row), shrinks, strict=True)
+        return [self.code.variable(earlier * shrink) for earlier, shrink in pairs]
+
+    def _ended(
+        self, row: Operand, sums: Sequence[Variable], shrinks: Sequence[Operand]
+    ) -> list[Operand]:
+        """The row of results after it."""
+        return [total.value for total in sums]
 
     def _add_products(
         self,
@@ -270,4 +297,7 @@ class QueryBlocks:
         for own, first in zip(sums, firsts, strict=True):
             number = first.load_here(at).splat(self.lanes)
             for total, vector in zip(own, vectors, strict=True):
-                total.value = fma(vector, number, total.value)
+                total.value = self._added(total.value, vector, number)
+
+    def _added(self, total: Value, vector: Value, number: Value) -> Operand:
+        return fma(vector, number, total)
