@@ -92,8 +92,8 @@ class QuantizedBands(Loop):
             is_inner = view.tensor in stores
             return (view, stores[view.tensor]) if is_inner else _band_of(code, batch, view, top)
 
-        for batch, top in bands.shared(self.macs / code.target.lanes):
-            bands.write(batch, top, [band_of(batch, top, v)[1] for v in self.quantize.outputs])
+        for (batch, top), write in bands.slices(self.macs / code.target.lanes):
+            write([band_of(batch, top, v)[1] for v in self.quantize.outputs])
             operands = [band_of(batch, top, v) for v in (product.x, *product.extras, product.y)]
             _emit_band(code, product, bands.size, operands)
 

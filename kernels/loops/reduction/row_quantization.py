@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.loops.edges import provided
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.nest import Tiles, grid, offset
 from microinterp.kernels.loops.numpy.blocks import MOST_TEMPORARY, cut
@@ -143,10 +144,16 @@ def ranges_of(
     # The stack is not aligned for vectors.
     lanes, reserve = code.target.lanes, code.local if code.target.is_ram_scarce else code.scratch
     ends = [reserve(end.dtype, count * lanes) for end in ENDS]
+    lowest = code.variable(ENDS[0], None, lanes)
     for number, source in rows:
-        for end, bits in zip(ends, _extremes(source, row), strict=True):
+        for end, bits in zip(ends, extremes := _extremes(source, row), strict=True):
             end.store(number * lanes, bits)
-    return [_greatest(end, count) for end in ends]
+        lowest.value = np.maximum(lowest.value, extremes[0])
+    # After a rectifier no value is negative, which saves half of the folding.
+    lows = code.variable(ENDS[0].view(np.float32), None, count)
+    for _ in provided(code, count == 1 or ~code.isa.all_lanes(lowest.value == ENDS[0])):
+        lows.value = _greatest(ends[0], count)
+    return [lows.value, _greatest(ends[1], count)]
 
 
 def _extremes(source: Pointer, row: View) -> list[Value]:

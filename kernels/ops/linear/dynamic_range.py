@@ -36,6 +36,9 @@ Product: TypeAlias = Callable[[View, View], Iterable[Loop]]
 WINDOW_COST, RUN_COST, INPUT_COST = 1024, 256, 8
 """The products that repay quantising a window, each run of neighbours in it, and each input."""
 
+WHOLE_VECTORS = 16
+"""Where a pixel's channels are a multiple of this, a window's runs cost nothing of their own."""
+
 MOST_OVERLAP = 32
 """How many windows may each keep their own copy of an input."""
 
@@ -71,6 +74,8 @@ def _repays_quantizing(loop: WindowedProduct) -> bool:
     room = max(MOST_OVERLAP * loop.x.size, 4 * loop.weights.size)
     fits = loop.y.size // channels * depth <= room
     runs = loop.rows.taps * (1 if loop.columns.dilation == 1 else loop.columns.taps)
+    if runs > 1 and not loop.x.shape[3] % WHOLE_VECTORS:
+        runs = 0
     return fits and channels * depth > WINDOW_COST + RUN_COST * runs + INPUT_COST * depth
 
 

@@ -26,6 +26,7 @@ def network(shape, taps, stride=1, dilation=1, padding="SAME", border=0, readers
             "CONV_2D", [x, weights, constant(np.float32(rng.normal(size=72)))], [y], **options
         )
     x = np.float32(rng.normal(size=shape) * rng.lognormal(size=(*shape[:3], 1)))
+    x[:, 1:5] = np.maximum(x[:, 1:5], 0)
     x[0, 0, 1, 0] = np.nan
     return builder.build(), x
 
@@ -37,6 +38,9 @@ CASES = [
     ((1, 8, 9, 40), (3, 2), {"dilation": 2, "border": 1, "readers": 2}),
     ((1, 1, 33, 48), (1, 3), {"groups": 2}),
     ((1, 5, 5, 260), (3, 3), {"stride": 2}),
+    ((1, 12, 53, 16), (3, 3), {}),
+    ((1, 9, 11, 80), (5, 4), {"stride": 2}),
+    ((1, 7, 13, 144), (2, 3), {"dilation": 3}),
 ]
 
 
@@ -50,8 +54,9 @@ def test_windows_get_the_same_bytes(shape, taps, options, cpu):
 
 
 @pytest.mark.parametrize("threads", [1, 2])
-def test_a_large_image_is_multiplied_band_by_band(threads):
-    model, x = network((2, 53, 50, 24), (3, 3))
+@pytest.mark.parametrize("depth", [24, 32])
+def test_a_large_image_is_multiplied_band_by_band(depth, threads):
+    model, x = network((2, 53, 50, depth), (3, 3))
     with reaching(QuantizedBands):
         results = run_microinterp(model, x, "numba", num_threads=threads)
     assert_same(results, run_microinterp(model, x, "numpy"), tolerance=1e-6)
