@@ -71,7 +71,7 @@ def lower(graph: Graph, target: Target | None, options: Hosted | Standalone) -> 
         fuses = isinstance(options, Standalone) or options.has_own_code
         loops = optimize(loops, needed, target, fuses)
         if target and isinstance(options, Standalone):
-            loops = save_ram(loops, needed, target)
+            loops = save_ram(join_quantization(loops, needed), needed, target)
         elif target and target.quad_type == "uint8":
             loops = store_unsigned(loops, needed)
         if isinstance(options, Hosted) and options.has_own_code:
@@ -103,7 +103,7 @@ def optimize(
     flow = Dataflow(
         rewrite_bodies(loops, kept, partial(optimize, target=target, fuses=fuses)), kept
     )
-    if fuses and target and not target.is_ram_scarce:
+    if fuses and target:
         quantize_by_pixels(flow)
     absorb_padding(flow)
     remove_dead(flow)

@@ -98,10 +98,12 @@ class WindowBytes:
             self._store(target, parts, self.lanes)
 
     def _pixel(self, image: Pointer, down: Operand, across: Operand) -> Pointer:
-        place = image + offset((down, across), self.loop.x.strides[1:])
+        place = self.code.variable(self.padding)
         is_real = lies_inside(self.loop.rows, down) & lies_inside(self.loop.columns, across)
-        word = np.where(self.code.value(is_real, bool), place.as_word(), self.padding.as_word())
-        return Pointer.at(self.code.value(word), np.float32)
+        for _ in provided(self.code, is_real):
+            place.value = image + offset((down, across), self.loop.x.strides[1:])
+        found: Pointer = place.value
+        return found
 
     def _window(
         self,

@@ -61,7 +61,7 @@ class WindowBands:
         self.depth = loop.x.shape[3]
         wanted = max(BAND_BYTES // stored.strides[1], rows.reach + 1)
         count = aligned(ceil_div(rows.outputs, wanted), code.target.threads)
-        self.band = ceil_div(rows.outputs, count)
+        self.band = 1 if code.target.is_ram_scarce else ceil_div(rows.outputs, count)
         least = max(SLICE_BYTES / stored.strides[1], SLICE_WINDOWS / columns.outputs)
         divisors = (n for n in range(1, self.band) if not self.band % n and n >= least)
         # Slower products lose more to the edges of their tiles than they would gain.
@@ -121,7 +121,7 @@ class WindowBands:
     def _pixel_ends(self, corner: Pointer, count: int) -> list[Operand]:
         """The lowest and the highest value of so many neighbouring pixels, a lane each."""
         code, x, depth = self.code, self.loop.x, self.depth
-        if x.strides[2] != depth or depth > SHUFFLED_DEPTH:
+        if x.strides[2] != depth or depth > SHUFFLED_DEPTH or code.target.is_ram_scarce:
             pixels = ((n, corner + n * x.strides[2]) for n in code.range(count))
             return ranges_of(code, pixels, x._replace(shape=(depth,), strides=(1,)), count)
         values = corner.load(0, count * depth)

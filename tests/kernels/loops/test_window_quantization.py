@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from microinterp.export import export
 from microinterp.kernels.loops.conv.band_chain import QuantizedBands
 from microinterp.kernels.loops.reduction.window_quantization import WindowBands
 from support import ModelBuilder, assert_same, constant, run_microinterp, tensor
+from support.devices import BOARDS, assert_equals_host
 from support.schedules import reaching, reaching_on
 
 
@@ -68,3 +70,18 @@ def test_a_long_row_is_quantised_as_a_column(stride):
     with reaching(WindowBands, lambda made: made.loop.columns.outputs == 1):
         results = run_microinterp(model, x, "numba")
     assert_same(results, run_microinterp(model, x, "numpy"), tolerance=1e-6)
+
+
+@pytest.mark.parametrize(
+    "target", ["cortex-m0plus", "cortex-m4", "cortex-m55", "c", "aarch64-linux"]
+)
+def test_devices_get_the_same_bytes(target, tmp_path):
+    networks = [network(shape, taps, **options) for shape, taps, options in CASES]
+    networks.append(network((1, 30, 20, 16), (3, 3)))
+    assert_equals_host(BOARDS[target], [(model, [[x]]) for model, x in networks], tmp_path)
+
+
+def test_a_device_holds_one_row_of_windows(tmp_path):
+    model, x = network((1, 32, 32, 16), (3, 3))
+    ends = x.nbytes + 32 * 32 * 72 * 4
+    assert export(model, tmp_path, target="cortex-m4").arena_bytes < ends + 12_000
