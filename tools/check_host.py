@@ -56,7 +56,7 @@ def check_library_calls():
             x, y = Tensor.holding(values), Tensor.holding(np.zeros_like(values))
             NumbaEngine().prepare([Map(formula, [x], y)])()
             assert_close([y.data], [formula(values)])
-    library = link(object_code(LARGE_FRAME, host_target()), ["large_frame"])
+    library = link([object_code(LARGE_FRAME, host_target())], ["large_frame"])
     assert ctypes.CFUNCTYPE(ctypes.c_int)(library["large_frame"])() == 7
 
 

@@ -37,6 +37,7 @@ class Symbol(NamedTuple):
     section: int
     offset: int
     size: int
+    is_global: bool
 
 
 class Relocation(NamedTuple):
@@ -61,9 +62,10 @@ class ElfObject:
         table = next(section for section in self.sections if section.kind == _SYMBOLS)
         names, self.symbols = self.contents(self.sections[table.link]), list[Symbol]()
         row = struct.Struct("<I2xHQQ" if is_wide else "<III2xH")
-        for name, *place in row.iter_unpack(self.contents(table)):
+        for number, (name, *place) in enumerate(row.iter_unpack(self.contents(table))):
             text = names[name : names.index(0, name)].decode()
-            self.symbols.append(Symbol(text, *(place if is_wide else [place[2], *place[:2]])))
+            section, offset, size = place if is_wide else [place[2], *place[:2]]
+            self.symbols.append(Symbol(text, section, offset, size, number >= table.info))
 
     def contents(self, section: Section) -> bytes:
         if section.kind == _ZEROS:

@@ -1,7 +1,7 @@
 """LLVM: what this processor is, and from IR to object code for a target."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
 from typing import Any, Literal, TypeAlias
@@ -51,7 +51,7 @@ def signed_features(target: Target) -> list[str]:
 
 
 @cache
-def _machine(target: Target, linking: Linking) -> Any:
+def _machine(target: Target, linking: Linking, optimizes: bool) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     features = signed_features(target)
@@ -64,21 +64,23 @@ def _machine(target: Target, linking: Linking) -> Any:
     return llvm.Target.from_triple(target.triple).create_target_machine(
         cpu=target.cpu,
         features=",".join(features),
-        opt=2,
+        opt=2 if optimizes else 0,
         reloc="static" if linking == "static" or is_far else "pic",
         codemodel="jitdefault" if is_far else "default",
         abiname=target.abi,
     )
 
 
-def optimized(
-    text: str, target: Target, libraries: Iterable[str] = (), linking: Linking = "jit"
-) -> tuple[Any, Any]:
-    """(The module, with its libraries linked in and simplified; the machine to compile it for).
-
-    Loops arrive tiled and unrolled, so LLVM is asked for neither.
-    """
-    machine, context = _machine(target, linking), llvm.create_context()
+@interruptible()
+def translate(
+    text: str,
+    target: Target,
+    libraries: Collection[str] = (),
+    linking: Linking = "jit",
+    optimizes: bool = True,
+) -> bytes:
+    """The object code of a module, with its libraries linked in."""
+    machine, context = _machine(target, linking, optimizes), llvm.create_context()
 
     def parse(source: str) -> Any:
         module = llvm.parse_assembly(source, context)
@@ -89,13 +91,25 @@ def optimized(
         return [s for s in (*module.functions, *module.global_variables) if not s.is_declaration]
 
     module = parse(text)
-    own = {symbol.name for symbol in defined(module)}
-    for library in sorted(libraries):
-        module.link_in(parse(library))
-    for symbol in defined(module):
-        if symbol.name not in own:
-            symbol.linkage = "internal"
+    if libraries:
+        own = {symbol.name for symbol in defined(module)}
+        for library in sorted(libraries):
+            module.link_in(parse(library))
+        for symbol in defined(module):
+            if symbol.name not in own:
+                symbol.linkage = "internal"
     module.verify()
+    if optimizes:
+        _optimize(module, machine)
+    return bytes(machine.emit_object(module))
+
+
+object_code = delays_forks(translate)
+"""`translate`, for any thread but one that `jit/modules.py` starts."""
+
+
+def _optimize(module: Any, machine: Any) -> None:
+    """Loops arrive tiled and unrolled, so LLVM is asked for neither."""
     options = llvm.create_pipeline_tuning_options(speed_level=2)
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
@@ -105,13 +119,3 @@ def optimized(
     # The manager's own `close` frees nothing, and its passes hold on to their working memory.
     llvm.NewPassManager._dispose(manager)
     manager.detach()
-    return module, machine
-
-
-@delays_forks
-@interruptible()
-def object_code(
-    text: str, target: Target, libraries: Iterable[str] = (), linking: Linking = "jit"
-) -> bytes:
-    module, machine = optimized(text, target, libraries, linking)
-    return bytes(machine.emit_object(module))

@@ -64,8 +64,10 @@ class Program:
         target: Target,
         progress: Progress | None = None,
         stated: Mapping[Loop, Access] | None = None,
+        ship: Callable[[str, Procedure, set[str]], None] | None = None,
     ) -> None:
-        self.target = target
+        """With `ship`, each loop's function and its libraries go there, and not into `text`."""
+        self.target, self._ship = target, ship or self._keep
         self.constants = ConstantPool(target.alignment)
         self.failures: list[str] = []
         """What each status of an entry point means, from 1 on."""
@@ -126,9 +128,13 @@ class Program:
     def _add(self, loop: Loop, code: Function) -> CompiledLoop:
         procedure, name = code.finish(), f"loop{len(self._symbols)}{operator_names(loop.origin)}"
         symbol = self._symbols.setdefault(procedure, name)
-        self.procedures.setdefault(symbol, procedure)
-        self.libraries |= code.libraries
+        if symbol == name:
+            self._ship(symbol, procedure, code.libraries)
         return CompiledLoop.of(symbol, code)
+
+    def _keep(self, symbol: str, procedure: Procedure, libraries: set[str]) -> None:
+        self.procedures[symbol] = procedure
+        self.libraries |= libraries
 
     def add_entry(self, name: str, loops: Sequence[Loop], caller: Callable[[], "Caller"]) -> None:
         """Define `int name(void *base)`, which runs `loops` and returns 0 or a failure's number."""

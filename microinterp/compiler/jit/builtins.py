@@ -36,7 +36,7 @@ def native_library(name: str, writers: Mapping[str, Callable[[Function], Procedu
         procedures = {symbol: write(Function(target)) for symbol, write in writers.items()}
         return object_code(print_llvm(procedures, writers, target), target)
 
-    return link(disk.remember(f"{name} {target.key}", build), list(writers))
+    return link([disk.remember(f"{name} {target.key}", build)], list(writers))
 
 
 @cache

@@ -1,12 +1,12 @@
-"""Loads one position-independent object on x86-64 Linux, without LLVM."""
+"""Loads position-independent objects on x86-64 Linux, without LLVM."""
 
 import ctypes
 import mmap
 import os
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from microinterp.compiler.elf import ElfObject, Symbol
+from microinterp.compiler.elf import ElfObject, Relocation, Section, Symbol
 from microinterp.memory.sizes import aligned
 from microinterp.schema import LimitError, UnsupportedError
 
@@ -22,17 +22,38 @@ _JUMP = b"\xff\x25" + struct.pack("<i", -14)
 _process = ctypes.CDLL(None, use_errno=True)
 
 
+def _joined(
+    objects: Sequence[bytes],
+) -> tuple[list[tuple[Section, ElfObject]], dict[str, Symbol], list[Relocation]]:
+    """(Sections, global symbols, relocations), as of one object. Each may use earlier ones."""
+    sections: list[tuple[Section, ElfObject]] = []
+    known: dict[str, Symbol] = {}
+    relocations: list[Relocation] = []
+    for elf in map(ElfObject, objects):
+        first = len(sections)
+        sections += ((section, elf) for section in elf.sections)
+        moved = {
+            s: s._replace(section=first + s.section) if s.section else known.get(s.name, s)
+            for s in elf.symbols
+        }
+        known |= {s.name: s for s in moved.values() if s.is_global}
+        relocations += (
+            Relocation(first + home, offset, kind, moved[symbol], addend)
+            for home, offset, kind, symbol, addend in elf.relocations()
+        )
+    return sections, known, relocations
+
+
 class ElfLibrary:
     """The stubs come first, then code and constants, and then any data on pages of its own."""
 
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
-        elf = ElfObject(code)
-        relocations = list(elf.relocations())
+    def __init__(self, objects: Sequence[bytes], exports: Iterable[str]) -> None:
+        sections, symbols, relocations = _joined(objects)
         far = (r.symbol for r in relocations if r.kind in _TO_POINTER or not r.symbol.section)
         stubs = {symbol: number * _STUB.size for number, symbol in enumerate(dict.fromkeys(far))}
         self._starts, size, ends = dict[int, int](), len(stubs) * _STUB.size, []
         for is_writable in False, True:
-            for number, section in enumerate(elf.sections):
+            for number, (section, _) in enumerate(sections):
                 if section.is_loaded and section.is_writable == is_writable:
                     self._starts[number] = aligned(size, max(section.alignment, 1))
                     size = self._starts[number] + section.size
@@ -44,7 +65,8 @@ class ElfLibrary:
         self._base = ctypes.addressof(ctypes.c_char.from_buffer(memory))
 
         for number, start in self._starts.items():
-            memory[start : start + elf.sections[number].size] = elf.contents(elf.sections[number])
+            section, elf = sections[number]
+            memory[start : start + section.size] = elf.contents(section)
         for symbol, start in stubs.items():
             _STUB.pack_into(memory, start, self._address(symbol), _JUMP)
         for home, offset, kind, symbol, addend in relocations:
@@ -62,7 +84,7 @@ class ElfLibrary:
                 raise UnsupportedError(f"cannot link {symbol.name!r} by relocation {kind}")
             struct.pack_into("<i", memory, place, target + addend - place)
         self._make_executable(ends[0])
-        self._exports = {s.name: self._address(s) for s in elf.symbols if s.name in exports}
+        self._exports = {name: self._address(symbols[name]) for name in exports}
 
     def __getitem__(self, name: str) -> int:
         return self._exports[name]

@@ -2,15 +2,18 @@
 
 import json
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
+from contextlib import closing, suppress
 from functools import partial
+from io import BytesIO
 from typing import NamedTuple
 
 import numpy as np
 
 from microinterp.compiler import cache
 from microinterp.compiler.constants import split_block
+from microinterp.compiler.forks import delays_forks
 from microinterp.compiler.jit.context import Word, call_address
+from microinterp.compiler.jit.modules import Module, Modules
 from microinterp.compiler.jit.shelves import WORTH_SHELVING, Catalogue, Shelving, find_shelf
 from microinterp.compiler.jit.threads import deal
 from microinterp.compiler.program import Caller, Program, Progress
@@ -31,11 +34,17 @@ WORTH_DEALING = 1 << 27
 WORTH_LENDING = 1 << 18
 """The bytes from which a table is read where it lies, and not from among the constants."""
 
+FEWEST_APART, WORTH_APART = 8, 1 << 17
+"""From so many loops, of this mean work, a program is compiled in modules while it is written.
+
+Its calls are then too small a part of its time to repay optimising them, unless they repeat.
+"""
+
 
 class Executable(NamedTuple):
     """All that is needed to run some loops, besides the memory of their tensors."""
 
-    code: bytes
+    objects: tuple[bytes, ...]
     constants: Array
     scratch_bytes: int
     failures: list[str]
@@ -49,11 +58,12 @@ class Executable(NamedTuple):
         """From what `packed` gives. Raises `KeyError` if one of its shelves is lost."""
         constants, tail = split_block(block)
         facts, code = tail.split(b"\n", 1)
-        scratch_bytes, failures, is_shared, names = json.loads(facts)
+        scratch_bytes, failures, is_shared, names, sizes = json.loads(facts)
+        objects = tuple(map(BytesIO(code).read, sizes))
         shelves = [shelf for shelf in map(find_shelf, names) if shelf is not None]
         if len(shelves) < len(names):
             raise KeyError(names)
-        return cls(code, constants, scratch_bytes, failures, is_shared, shelves)
+        return cls(objects, constants, scratch_bytes, failures, is_shared, shelves)
 
 
 def work(loop: Loop) -> int:
@@ -155,17 +165,16 @@ class HostCaller(Caller):
             self.pass_on(call_address(self._table[Word.POLL], self.base))
 
 
-def packed(program: Program, shelves: Sequence[str] = ()) -> Array:
+@delays_forks
+def packed(program: Program, objects: Sequence[bytes] = (), shelves: Sequence[str] = ()) -> Array:
     """An executable in one aligned block, constants first. The program is used up."""
-    from microinterp.compiler.llvm import object_code
-
-    target, text, libraries = program.target, program.text(), sorted(program.libraries)
-    code = cache.remember(
-        "\n".join([target.key, text, *libraries]), lambda: object_code(text, target, libraries)
-    )
-    facts = json.dumps([program.scratch_bytes, program.failures, program.is_shared, shelves])
+    if not objects:
+        module = Module(program.text(), program.target, tuple(sorted(program.libraries)))
+        objects = [cache.remember(module.key, module.compile)]
+    sizes = list(map(len, objects))
+    facts = json.dumps([program.scratch_bytes, program.failures, program.is_shared, shelves, sizes])
     program.steps.clear()
-    return program.constants.drain(facts.encode() + b"\n" + code)
+    return program.constants.drain(b"".join([facts.encode(), b"\n", *objects]))
 
 
 def cached_executable(key: str | None) -> Executable | None:
@@ -175,6 +184,7 @@ def cached_executable(key: str | None) -> Executable | None:
     return None
 
 
+@delays_forks
 def compile_loops(
     loops: Sequence[Loop],
     target: Target,
@@ -186,12 +196,19 @@ def compile_loops(
     if executable := cached_executable(key):
         return executable
     numbers = {block: number for number, block in enumerate(blocks_of(loops) | tables_of(loops))}
-    program = Program(loops, target, progress)
-    shelving = Shelving(catalogue) if catalogue else None
-    program.add_entry(ENTRY, loops, lambda: HostCaller(program, numbers, shelving))
-    program.steps.clear()  # They hold the packed weights, which are about to be copied.
-    with shelving.finishing() if shelving else nullcontext(list[str]()) as shelves:
-        block = packed(program, shelves)
+    works = list(map(work, walk(loops)))
+    is_apart = len(works) >= FEWEST_APART and sum(works) >= WORTH_APART * len(works)
+    with closing(Modules(target)) as modules:
+        program = Program(loops, target, progress, ship=modules.add if is_apart else None)
+        modules.flush()
+        shelving = Shelving(catalogue) if catalogue else None
+        program.add_entry(ENTRY, loops, lambda: HostCaller(program, numbers, shelving))
+        program.steps.clear()  # They hold the packed weights, which are about to be copied.
+        if is_apart:
+            repeats = any(loop.bodies for loop in loops)
+            modules.start(Module(program.text(), target, (), optimizes=repeats))
+        shelves = shelving.finish() if shelving else []
+        block = packed(program, modules.objects(), shelves)
     if key:
         cache.store(key, block.data)
     if progress:

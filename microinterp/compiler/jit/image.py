@@ -14,7 +14,7 @@ SAMPLE_BYTES = 1 << 12
 LIBRARY_BYTES = 1 << 18
 """What LLVM holds for each library, besides its code."""
 
-_libraries: WeakValueDictionary[bytes, JitLibrary] = WeakValueDictionary()
+_libraries: WeakValueDictionary[tuple[bytes, ...], JitLibrary] = WeakValueDictionary()
 _constants: WeakValueDictionary[tuple[int, bytes], Array] = WeakValueDictionary()
 
 
@@ -36,10 +36,10 @@ class Image(NamedTuple):
 
     @classmethod
     def of(cls, executable: Executable, key: str | None = None) -> "Image":
-        code = executable.code
+        code = executable.objects
         library = _libraries.get(code) or _libraries.setdefault(code, link(code, [ENTRY]))
         constants, is_new = _held_once(executable.constants)
-        held = LIBRARY_BYTES + 2 * len(code) + is_new * constants.size
+        held = LIBRARY_BYTES + 2 * sum(map(len, code)) + is_new * constants.size
         facts = executable.scratch_bytes, executable.failures, executable.is_shared
         return cls(library[ENTRY], constants, *facts, held, library, executable.shelves, key)
 

@@ -1,5 +1,6 @@
 """From object code into this process."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from microinterp.compiler.processor import IS_X86_LINUX
@@ -12,12 +13,12 @@ class JitLibrary(Protocol):
         """The address of an exported function."""
 
 
-def link(code: bytes, exports: list[str]) -> JitLibrary:
+def link(objects: Sequence[bytes], exports: list[str]) -> JitLibrary:
     """Loading LLVM would take a fifth of a warm start's time and half of its memory."""
     if IS_X86_LINUX:
         from microinterp.compiler.jit.elf_loader import ElfLibrary
 
-        return ElfLibrary(code, exports)
+        return ElfLibrary(objects, exports)
     from microinterp.compiler.jit.orc import OrcLibrary
 
-    return OrcLibrary(code, exports)
+    return OrcLibrary(objects, exports)

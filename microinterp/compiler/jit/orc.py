@@ -1,8 +1,8 @@
-"""Loads an object through LLVM's own linker, ORC."""
+"""Loads objects through LLVM's own linker, ORC."""
 
 import ctypes
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 
 import llvmlite.binding as llvm
@@ -18,13 +18,14 @@ _WINDOWS_NAMES = {"hypotf": "_hypotf"}
 
 class OrcLibrary:
     @interruptible()
-    def __init__(self, code: bytes, exports: Iterable[str]) -> None:
+    def __init__(self, objects: Sequence[bytes], exports: Iterable[str]) -> None:
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
         builder = llvm.JITLibraryBuilder().add_current_process()
-        builder.add_object_img(code)
-        for name, address in _windows_imports(code) if _IS_WINDOWS else ():
-            builder.import_symbol(name, address)
+        for code in objects:
+            builder.add_object_img(code)
+            for name, address in _windows_imports(code) if _IS_WINDOWS else ():
+                builder.import_symbol(name, address)
         for name in exports:
             builder.export_symbol(name)
         self._jit = llvm.create_lljit_compiler(use_jit_link=not _IS_WINDOWS, suppress_errors=True)

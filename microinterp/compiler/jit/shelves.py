@@ -6,8 +6,6 @@ contents, so a program that finds a shelf of the name that it knows has found th
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from functools import cached_property
 from weakref import WeakValueDictionary
 
@@ -75,26 +73,13 @@ class Shelving:
         name, offset = self._places.get(digest) or (None, self._new.add(array, digest))
         return self._used.setdefault(name, len(self._used)), offset
 
-    @contextmanager
-    def finishing(self) -> Iterator[list[str]]:
-        """Gives the names of the shelves in use. Meanwhile, another core stores the new one."""
-        from concurrent.futures import ThreadPoolExecutor
-
+    def finish(self) -> list[str]:
+        """Store the new shelf, and give the names of all that are in use."""
         index = json.dumps(self._new.offsets).encode()
         new = hashlib.sha256(index).hexdigest()
-        names = [name or new for name in self._used]
-
-        def store() -> None:
-            if None in self._used:
-                _held[new] = self._blocks[None] = block = self._new.drain(index)
-                cache.store(f"shelf {new}", block.data)
-            if names:
-                self._catalogue.add(names)
-
-        with ThreadPoolExecutor(1) as pool:
-            try:
-                finish: Callable[[], None] = pool.submit(store).result
-            except RuntimeError:  # The process has no thread to spare.
-                finish = store
-            yield names
-            finish()
+        if None in self._used:
+            _held[new] = self._blocks[None] = block = self._new.drain(index)
+            cache.store(f"shelf {new}", block.data)
+        if names := [name or new for name in self._used]:
+            self._catalogue.add(names)
+        return names

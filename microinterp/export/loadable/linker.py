@@ -94,7 +94,7 @@ def _calling_routines(elf: ElfObject, functions: Collection[str]) -> set[str]:
     calls = [(r.section, r.offset) for r in elf.relocations() if not r.symbol.section]
     return {
         name
-        for name, section, start, size in elf.symbols
+        for name, section, start, size, _ in elf.symbols
         if name in functions
         # A Thumb function's symbol is odd.
         and any(home == section and 0 <= at - (start & ~1) < size for home, at in calls)

@@ -42,7 +42,7 @@ define double @mixed(double %x) {
 
 @pytest.mark.parametrize("linker", [ElfLibrary, OrcLibrary])
 def test_constants_data_and_the_c_library_are_reached(linker):
-    library = linker(object_code(MODULE, host_target()), ["mixed"])
+    library = linker([object_code(MODULE, host_target())], ["mixed"])
     mixed = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.c_double)(library["mixed"])
     assert [mixed(0.125), mixed(2)] == pytest.approx([3 * math.erf(0.5), 3 * math.erf(0.6)])
 
@@ -50,4 +50,4 @@ def test_constants_data_and_the_c_library_are_reached(linker):
 def test_a_missing_routine_is_named():
     code = object_code(MODULE.replace("@erf", "@no_such_routine"), host_target())
     with pytest.raises(UnsupportedError, match="calls no_such_routine"):
-        ElfLibrary(code, ["mixed"])
+        ElfLibrary([code], ["mixed"])
