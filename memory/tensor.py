@@ -27,6 +27,9 @@ class Tensor:
     initial: Array | None = None
     """What a variable starts as, where that is not its zero point."""
 
+    looks = 0
+    """How often `data` has been asked for, which tells whether some code depends on the values."""
+
     def __init__(
         self,
         dtype: DTypeLike,
@@ -86,6 +89,7 @@ class Tensor:
         """The values, as an array over the tensor's own memory."""
         if self.block is None:
             raise ExecutionError(f"tensor {self.name!r} has no memory; allocate it first")
+        self.looks += 1
         try:
             return np.ndarray(self.shape, self.dtype, self.block, self.offset)
         except TypeError:

@@ -1,6 +1,7 @@
 """What loops write their compiled form with. It imports no compiler."""
 
 from microinterp.kernels.codegen.cost import Formula, cost_of
+from microinterp.kernels.codegen.derived import Derived
 from microinterp.kernels.codegen.function import Function
 from microinterp.kernels.codegen.isa import isa_of
 from microinterp.kernels.codegen.isa.portable import LARGEST_FLOAT
@@ -14,6 +15,7 @@ from microinterp.kernels.codegen.value import Operand, Value, concatenate, overl
 
 __all__ = [
     "LARGEST_FLOAT",
+    "Derived",
     "Formula",
     "Function",
     "Operand",

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias, overload
 import numpy as np
 from numpy.typing import DTypeLike
 
+from microinterp.kernels.codegen.derived import Derived
 from microinterp.kernels.codegen.ir import ADDRESS, Instruction, Op, Procedure, Ref
 from microinterp.kernels.codegen.isa import INSTRUCTION_SETS
 from microinterp.kernels.codegen.pointer import Pointer, Variable
@@ -39,6 +40,10 @@ class Scratch(NamedTuple):
     offset: int
 
 
+Parameter: TypeAlias = "View | Array | Derived | Scratch"
+"""What a function is given the address of."""
+
+
 class Function:
     """One function under construction. It returns 0, or the number of the check that failed.
 
@@ -48,7 +53,7 @@ class Function:
     def __init__(self, target: Target, remember: Remember = lambda _, make: make()) -> None:
         self.remember = remember
         self.target, self.isa = target, INSTRUCTION_SETS[target.isa]
-        self.parameters: list[View | Array | Scratch] = []
+        self.parameters: list[Parameter] = []
         self.scratch_bytes = 0
         self.failures: list[str] = []
         """The message of each run-time check; the first has status 1."""
@@ -74,9 +79,11 @@ class Function:
             self._sources[view] = self.address(view, view.dtype)
         return self._sources[view]
 
-    def constant(self, array: Array) -> Pointer:
+    def constant(self, array: Array | Derived) -> Pointer:
         """The address of read-only data, such as packed weights, aligned for any vector."""
-        key = array.ctypes.data, array.dtype, array.shape, array.strides
+        key: object = array
+        if isinstance(array, np.ndarray):
+            key = array.ctypes.data, array.dtype, array.shape, array.strides
         if key not in self._sources:
             self._sources[key] = self.address(array, array.dtype)
         return self._sources[key]
@@ -87,11 +94,11 @@ class Function:
         self.scratch_bytes = offset + count * np.dtype(dtype).itemsize
         return self.address(Scratch(offset), dtype)
 
-    def address(self, source: "View | Array | Scratch", dtype: DTypeLike) -> Pointer:
+    def address(self, source: Parameter, dtype: DTypeLike) -> Pointer:
         self.parameters.append(source)
         pointer = self.pointer_parameter(dtype)
         # Only constants are sure to stand apart: the planner overlaps outputs with inputs.
-        if isinstance(source, np.ndarray) or getattr(source, "is_constant", False):
+        if isinstance(source, np.ndarray | Derived) or getattr(source, "is_constant", False):
             self._read_only.add(pointer.ref)
         return pointer
 

@@ -6,19 +6,20 @@ all of those, and a loop that holds anything which it cannot stand for is like n
 
 from collections.abc import Hashable
 from contextlib import suppress
+from dataclasses import replace
 from enum import Enum
-from functools import cached_property, partial
+from functools import partial
 from types import BuiltinFunctionType, FunctionType, MethodType, ModuleType, NoneType
-from typing import Any, NamedTuple
+from typing import Any, Self
 
 import numpy as np
 
-from microinterp.kernels.codegen.function import Function, Scratch
+from microinterp.kernels.codegen import Derived
+from microinterp.kernels.codegen.function import Function, Parameter
 from microinterp.kernels.codegen.ir import Op
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
-from microinterp.schema import Array
 
 SMALL_BYTES = 256
 """Arrays and constants of up to so many bytes are known by their values."""
@@ -33,35 +34,41 @@ class _Unlike(Exception):
     pass
 
 
-class Likeness(NamedTuple):
-    key: Hashable
-    tensors: list[Tensor]
-    """Those that the key has numbers for."""
+class Likeness:
+    """A loop's key, which must be made before its code is written."""
 
-    def vouches_for(self, parameters: list[View | Array | Scratch]) -> bool:
-        """Whether a function owes nothing to large constants' values, which are not in the key.
+    def __init__(self, loop: Loop) -> None:
+        walker = _Walker()
+        self.key = walker.key(loop)
+        self._tensors = walker.tensors
+        """Those that the key has numbers for."""
+        self._looks = self._count_looks()
 
-        It must read each where it lies, and have no data that could have been made from them.
-        """
-        unknown = {t for t in self.tensors if t.is_constant and t.nbytes > SMALL_BYTES}
-        read = {source.tensor for source in parameters if isinstance(source, View)}
-        has_own_data = any(isinstance(source, np.ndarray) for source in parameters)
-        return read <= set(self.tensors) and unknown <= read and not (unknown and has_own_data)
+    def _count_looks(self) -> int:
+        return sum(t.looks for t in self._tensors if t.nbytes > SMALL_BYTES)
 
-    def moved(
-        self, parameters: list[View | Array | Scratch], twin: "Likeness"
-    ) -> list[View | Array | Scratch]:
+    def vouches_for(self, parameters: list[Parameter]) -> bool:
+        """Whether the function since written owes large constants nothing but `Derived` data."""
+        views = (p.view if isinstance(p, Derived) else p for p in parameters)
+        read = {view.tensor for view in views if isinstance(view, View)}
+        return read <= set(self._tensors) and self._count_looks() == self._looks
+
+    def moved(self, parameters: list[Parameter], twin: Self) -> list[Parameter]:
         """The same parameters for a loop with an equal key."""
-        theirs = dict(zip(self.tensors, twin.tensors, strict=True))
-        return [
-            p._replace(tensor=theirs[p.tensor]) if isinstance(p, View) else p for p in parameters
-        ]
+        theirs = dict(zip(self._tensors, twin._tensors, strict=True))
+
+        def move(source: Parameter) -> Any:
+            if isinstance(source, Derived):
+                return replace(source, view=move(source.view))
+            return View(theirs[source.tensor], *source[1:]) if isinstance(source, View) else source
+
+        return list(map(move, parameters))
 
 
 class Sketch(Function):
     """A function that leaves out repeats. Loops of one layout and equal sketches have equal code.
 
-    It serves products, whose code and constants do depend on the values of their weights.
+    It serves products whose output stages have tables, on whose values their code does depend.
     """
 
     is_whole = True
@@ -78,8 +85,7 @@ def layout_of(loop: Loop) -> Hashable:
 
 def likeness_of(loop: Loop) -> Likeness | None:
     with suppress(_Unlike, RecursionError, ValueError):  # A closure's cell may be empty.
-        walker = _Walker()
-        return Likeness(walker.key(loop), walker.tensors)
+        return Likeness(loop)
     return None
 
 
@@ -93,7 +99,9 @@ class _Walker:
         if kind in _PLAIN or isinstance(value, _NAMED):
             return kind, value
         if kind is View:
-            return kind, self.key(value.tensor), *value[1:]
+            return kind, self._once(value.tensor), value[1:]
+        if kind is Tensor:  # Of a view's tensor, code takes only the bytes.
+            return self._once(value), self.key([value.quantization, value.blocks, value.bounds])
         if isinstance(value, tuple | list):
             return kind, *map(self.key, value)
         if kind is dict:
@@ -102,6 +110,9 @@ class _Walker:
             return kind, np.asarray(value).tobytes()
         if kind is np.ndarray and value.nbytes <= SMALL_BYTES and value.dtype != object:
             return kind, value.dtype, value.shape, value.tobytes()
+        return self._once(value)
+
+    def _once(self, value: Any) -> Hashable:
         if id(value) in self._seen:
             return self._seen[id(value)][0]
         if len(self._seen) == MOST_OBJECTS:
@@ -114,8 +125,8 @@ class _Walker:
         if kind is Tensor:
             self.tensors.append(value)
             is_known = value.is_constant and value.nbytes <= SMALL_BYTES
-            scales = value.quantization, value.blocks, value.bounds, is_known and value.data
-            return kind, value.dtype, value.shape, value.is_constant, self.key(scales)
+            values = is_known and value.data.tobytes()
+            return kind, value.dtype, value.shape, value.is_constant, values
         if kind is FunctionType:
             cells = [cell.cell_contents for cell in value.__closure__ or ()]
             defaults = value.__defaults__, value.__kwdefaults__
@@ -129,8 +140,5 @@ class _Walker:
         is_ours = kind.__module__.startswith("microinterp.") and not isinstance(value, Tensor)
         if not is_ours or hasattr(kind, "__slots__"):
             raise _Unlike
-        return kind, *[
-            (name, self.key(part))
-            for name, part in vars(value).items()
-            if name != "origin" and not isinstance(getattr(kind, name, None), cached_property)
-        ]
+        # Cached properties count, since they may stand for an earlier look at a constant.
+        return kind, *[(n, self.key(part)) for n, part in vars(value).items() if n != "origin"]

@@ -14,8 +14,8 @@ from microinterp.compiler import cache
 from microinterp.compiler.constants import ConstantPool
 from microinterp.compiler.forks import delays_forks
 from microinterp.compiler.likeness import Likeness, Sketch, layout_of, likeness_of
-from microinterp.kernels.codegen import Function, Pointer, Target, Value
-from microinterp.kernels.codegen.function import Scratch
+from microinterp.kernels.codegen import Derived, Function, Pointer, Target, Value
+from microinterp.kernels.codegen.function import Parameter, Scratch
 from microinterp.kernels.codegen.ir import Op, Procedure
 from microinterp.kernels.codegen.print_llvm import print_llvm
 from microinterp.kernels.loops.loop import Access, Loop, walk
@@ -44,7 +44,7 @@ class CompiledLoop(NamedTuple):
     """A function's symbol, which may serve other loops too, and this loop's own use of it."""
 
     symbol: str
-    parameters: list[View | Array | Scratch]
+    parameters: list[Parameter]
     failures: list[str]
     scratch_bytes: int
     shared_items: int
@@ -104,8 +104,8 @@ class Program:
     def _write_once(self, loop: Loop, may_sketch: bool) -> CompiledLoop:
         """Write no more than it takes to find an earlier loop with the same code."""
         likeness = likeness_of(loop)
-        if likeness and likeness.key in self._written:
-            first, step = self._written[likeness.key]
+        if likeness and (known := self._written.get(likeness.key)):
+            first, step = known
             return step._replace(parameters=first.moved(step.parameters, likeness))
         step = self._sketch(loop) if may_sketch else self._write(loop)
         if likeness and likeness.vouches_for(step.parameters):
@@ -207,7 +207,8 @@ class Caller(Function):
             start = self._places.get(view.tensor) or self.tensor_start(view.tensor)
         return (start + view.offset * view.dtype.itemsize).view(view.dtype, aligned=True)
 
-    def constant(self, array: Array) -> Pointer:
+    def constant(self, array: Array | Derived) -> Pointer:
+        array = array.array() if isinstance(array, Derived) else array
         return self.array_start(array).view(array.dtype, aligned=True)
 
     def scratch(self, dtype: DTypeLike, count: int) -> Pointer:
@@ -255,7 +256,7 @@ class Caller(Function):
     def pass_on(self, status: Value) -> None:
         self.leave_if(status != 0, status)
 
-    def _argument(self, loop: Loop, source: View | Array | Scratch) -> Pointer:
+    def _argument(self, loop: Loop, source: Parameter) -> Pointer:
         if isinstance(source, Scratch):
             return (self._places.get(loop) or self.scratch_start(loop)) + source.offset
         return self.pointer(source) if isinstance(source, View) else self.constant(source)

@@ -125,11 +125,11 @@ class WindowedProduct(WindowedLoop):
         is_narrow = product * math.prod(self.weights.shape[2:]) + bias < 1 << 31
         return np.dtype(np.int32 if is_narrow or self.bound < 1 << 31 else np.int64)
 
-    def starting_sums(self, input_zero: int) -> Array:
+    def starting_sums(self, input_zero: int, weights: Array | None = None) -> Array:
         """The bias. With fixed weights it also takes off what inputs of `input_zero` would add."""
         if not (self.has_fixed_weights and input_zero):
             return self.bias.astype(self.sum_type)
-        weights = self.weights.array()[0]
+        weights = (self.weights.array() if weights is None else weights)[0]
         # Sums in 32 bits take a third of the time.
         dtype = np.int32 if weights[0].size << 8 * weights.itemsize < 1 << 31 else np.int64
         totals = weights.sum(axis=(1, 2, 3), dtype=dtype).astype(np.int64)

@@ -6,6 +6,9 @@ import pytest
 from microinterp.compiler import program
 from microinterp.compiler.processor import host_target
 from microinterp.graph import build_graph
+from microinterp.kernels.codegen import Derived
+from microinterp.kernels.loops.conv import schedules
+from microinterp.kernels.loops.conv.simd.gemm.schedule import VectorProduct
 from microinterp.kernels.loops.elementwise import Map
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.movement.copy import Copy
@@ -13,7 +16,12 @@ from microinterp.kernels.loops.view import View
 from microinterp.memory import Tensor
 from microinterp.planning.pipeline import Hosted, lower
 from microinterp.schema import ModelBuilder, read_model
-from support import constant, quantized, random_values
+from support import constant, quantized, random_values, tensor
+
+
+def plain(parameter):
+    data = parameter.array() if isinstance(parameter, Derived) else parameter
+    return data.tobytes() if isinstance(data, np.ndarray) else data
 
 
 def described(loops):
@@ -22,7 +30,7 @@ def described(loops):
     return [
         (
             made.procedures[step.symbol],
-            [p.tobytes() if isinstance(p, np.ndarray) else p for p in step.parameters],
+            list(map(plain, step.parameters)),
             step[2:],
         )
         for step in made.steps.values()
@@ -40,9 +48,56 @@ def scaling(factor, operand=0.0):
     return Map(lambda a, b: a * np.float32(factor) + b, [x, View.constant(operand, "f4")], y)
 
 
-def test_equal_loops_are_written_once(monkeypatch):
-    writes, write = [], Loop.write
-    monkeypatch.setattr(Loop, "write", lambda *given: writes.append(given) or write(*given))
+def dynamic_range_layers(activations):
+    """Products of one shape, each with weights, scales and a bias of its own."""
+    values, builder = [tensor("f4", [24, 96]) for _ in range(len(activations) + 1)], ModelBuilder()
+    graph, rng = builder.subgraph(values[:1], values[-1:]), np.random.default_rng(0)
+    for layer, activation in enumerate(activations):
+        weights = constant(rng.integers(-127, 128, [96, 96]), np.int8, scale=rng.random(96) / 99)
+        x, y = values[layer : layer + 2]
+        operands = [x, weights, constant(rng.random(96), np.float32)]
+        graph.add("FULLY_CONNECTED", operands, [y], activation=activation)
+    return lower(build_graph(read_model(builder.build())), host_target(), Hosted()).loops
+
+
+@pytest.fixture
+def writes(monkeypatch):
+    loops, write = [], Loop.write
+    monkeypatch.setattr(Loop, "write", lambda *given: loops.append(given[0]) or write(*given))
+    return loops
+
+
+def test_more_layers_of_a_kind_take_no_more_writing(writes):
+    counts = []
+    for layers in 10, 20:
+        loops = dynamic_range_layers(["NONE"] * layers)
+        writes.clear()
+        described(loops)
+        counts.append(len(writes))
+    assert counts[0] == counts[1] < 10
+
+
+def test_a_layer_that_differs_only_in_its_activation_has_its_own_code(monkeypatch):
+    loops = dynamic_range_layers(["NONE"] * 8 + ["RELU", "RELU6", "NONE", "RELU"])
+    assert_as_if_each_were_written(loops, monkeypatch)
+
+
+@pytest.mark.parametrize("is_early", [False, True])
+def test_a_schedule_that_looks_at_its_weights_serves_no_other_layer(is_early, monkeypatch):
+    class Curious(VectorProduct):
+        def emit(self):
+            super().emit()
+            fact = self.loop.bound if is_early else self.loop.weights.array().sum()
+            self.code.local(np.int64)[0] = int(fact)
+
+    monkeypatch.setitem(schedules.SCHEDULES, "convolution", [Curious])
+    loops = dynamic_range_layers(["NONE"] * 10)
+    if is_early:  # A pass may have asked for it.
+        assert len({getattr(loop, "bound", None) for loop in loops}) > 2
+    assert_as_if_each_were_written(loops, monkeypatch)
+
+
+def test_equal_loops_are_written_once(writes):
     described([scaling(2.0, np.full(100, n)) for n in range(8)])
     assert len(writes) == 1
 

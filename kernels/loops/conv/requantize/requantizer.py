@@ -1,11 +1,11 @@
 """What a form of the output stage is asked for, and what it gives."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, NamedTuple, Self, TypeAlias, overload
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand, Target, Value
+from microinterp.kernels.codegen import Derived, Operand, Target, Value
 from microinterp.kernels.loops.conv.requantize.reference import Rescale
 from microinterp.schema import Array
 
@@ -50,7 +50,11 @@ class Requantizer(NamedTuple):
     formula gives the outputs.
     """
 
-    def lifted(self, sums: Array) -> Array:
+    @overload
+    def lifted(self, sums: Array) -> Array: ...
+    @overload
+    def lifted(self, sums: Derived) -> Derived: ...
+    def lifted(self, sums: Array | Derived) -> Array | Derived:
         return sums if self.lift is None else sums + self.lift.astype(sums.dtype)
 
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Value, concatenate
+from microinterp.kernels.codegen import Derived, Function, Operand, Value, concatenate
 from microinterp.kernels.loops.conv.requantize.forms import requantizer
 from microinterp.kernels.loops.conv.requantize.reference import Rescale
 from microinterp.schema import Array
@@ -29,9 +29,12 @@ class Finisher:
         self._columns = [self.column(table) for table in form.tables]
         self._lift = None if form.lift is None else self.column(form.lift.astype(loop.sum_type))
 
-    def column(self, table: Array) -> Column:
+    def column(self, table: Array | Derived) -> Column:
         """A table's entries for a vector's lanes."""
         code, lanes = self.code, self.code.target.lanes
+        if isinstance(table, Derived):
+            ordered = table[self.order]
+            return lambda position: code.constant(ordered).load(position, lanes)
         if not table.any():
             return lambda position: code.value(0, table.dtype, lanes)
         if np.all(table == table[0]):  # As data, so that layers with other scales share the code.
@@ -40,7 +43,7 @@ class Finisher:
         laid_out = np.ascontiguousarray(table[self.order])
         return lambda position: code.constant(laid_out).load(position, lanes)
 
-    def starting(self, sums: Array) -> Column:
+    def starting(self, sums: Array | Derived) -> Column:
         """Each channel's first sum, plus what `finish` would add first. All sums must start so."""
         self._lift = None
         return self.column(self._form.lifted(sums))

@@ -167,7 +167,9 @@ class IntegerWinogradProduct(Schedule):
 
     def emit(self) -> None:
         code, band = self.code, self.tiling.band
-        self.tile.lookahead = Lookahead.past(code, self.panels, self.patches)
+        self.tile.lookahead = Lookahead.past(
+            code.constant(self.panels), self.panels.size, self.patches
+        )
         for group in code.share(ceil_div(self.patches, band), self.cycles):
             first = group * band
             count = np.minimum(self.patches - first, band)

@@ -10,8 +10,7 @@ from typing import Self
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Pointer
-from microinterp.schema import Array
+from microinterp.kernels.codegen import Pointer
 
 LINE_BYTES = 64
 
@@ -29,15 +28,15 @@ class Lookahead:
         self._cursor, self._pace = start.code.variable(start), pace
 
     @classmethod
-    def past(cls, code: Function, weights: Array, uses: int) -> Self | None:
-        """For a layer that multiplies by each of its packed weights so many times in all."""
-        target, size = code.target, weights.nbytes
+    def past(cls, weights: Pointer, count: int, uses: int) -> Self | None:
+        """For a layer that multiplies by each of its `count` packed weights so often in all."""
+        target, size = weights.code.target, count * weights.dtype.itemsize
         products = size // target.vector_bytes * uses / target.threads
         # A layer that uses each weight only a few times is waiting for its own.
         if not (target.has_prefetch and FEWEST_BYTES <= size <= BYTES_PER_PRODUCT * products):
             return None
         pace = min(min(4 * size, MOST_BYTES) / products, BYTES_PER_PRODUCT)
-        return cls(code.constant(weights).view(np.uint8) + size, pace)
+        return cls(weights.view(np.uint8) + size, pace)
 
     @classmethod
     def of_panel(cls, start: Pointer, uses: int) -> Self | None:

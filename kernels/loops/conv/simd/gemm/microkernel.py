@@ -8,7 +8,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Target, Value, Variable, fma
+from microinterp.kernels.codegen import (
+    Derived,
+    Function,
+    Operand,
+    Pointer,
+    Target,
+    Value,
+    Variable,
+    fma,
+)
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.requantize.simd import Finisher
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
@@ -65,13 +74,12 @@ class TileProduct:
         tiling, length = self.tiling, self.walk.steps * self.form.group
         filled = ceil_div(len(weights) * tiling.fold, self.lanes) * self.lanes
         panels = np.empty(filled * length, weights.dtype)
-        # Packing makes several copies, so it takes a few panels at a time.
+        # Packing may make several copies, so it takes a few panels at a time.
         width = self.lanes * tiling.vectors
         count = max(MOST_TEMPORARY // max(width * length, 1), 1) * width
         for first in range(0, len(weights), count):
             steps = by_step(weights[first : first + count], self.loop, self.form, tiling, self.walk)
-            block = in_panels(steps, self.lanes, tiling.vectors)
-            panels[first * length :][: block.size] = block
+            in_panels(steps, self.lanes, tiling.vectors, panels[first * length :])
         return panels
 
     def panel(self, packed: Pointer, channel: Operand, count: int) -> tuple[Pointer, int]:
@@ -90,7 +98,9 @@ class TileProduct:
                 corner = line + column * (loop.columns.stride * loop.x.shape[3])
                 yield i * self._across + j, row, column, corner
 
-    def starting(self, finisher: Finisher, sums: Array) -> Callable[[Operand, int], list[Value]]:
+    def starting(
+        self, finisher: Finisher, sums: Array | Derived
+    ) -> Callable[[Operand, int], list[Value]]:
         """Gives a tile of each channel's first sums, from its first channel and their count."""
         column = finisher.starting(sums)
         return lambda channel, count: [

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from microinterp.kernels.codegen import Operand, Pointer, Target, Value
+from microinterp.kernels.codegen import Derived, Operand, Pointer, Target, Value
 from microinterp.kernels.codegen.isa import neon
 from microinterp.kernels.codegen.pointer import Variable
 from microinterp.kernels.loops.conv.base import WindowedProduct
@@ -55,9 +55,11 @@ class NeonProduct(TileProduct):
         """A step's multiplications, and its loads of inputs."""
         raise NotImplementedError
 
-    def starting(self, finisher: Finisher, sums: Array) -> Callable[[Operand, int], list[Value]]:
+    def starting(
+        self, finisher: Finisher, sums: Array | Derived
+    ) -> Callable[[Operand, int], list[Value]]:
         """Each pixel loads its own, since a load fills two registers and holds none back."""
-        if not sums.any():
+        if not (isinstance(sums, Derived) or sums.any()):
             return super().starting(finisher, sums)
         table = self.code.constant(sums[self.order])
 

@@ -61,25 +61,32 @@ def by_step(
     fold, stride = tiling.fold, loop.columns.stride
     if loop.is_float and fold > 1:
         weights = np.where(weights.view(np.uint32) <= FILLING_BITS, np.float32(-0.0), weights)
-    wide = np.zeros((fold, channels, rows, taps + (fold - 1) * stride, depth), weights.dtype)
-    for pixel in range(fold):
-        wide[pixel, :, :, pixel * stride : pixel * stride + taps] = weights
-    runs = wide.reshape(fold * channels, rows, walk.segments, walk.run)
+    wide = weights[np.newaxis]
+    if fold > 1:
+        wide = np.zeros((fold, channels, rows, taps + (fold - 1) * stride, depth), weights.dtype)
+        for pixel in range(fold):
+            wide[pixel, :, :, pixel * stride : pixel * stride + taps] = weights
+    runs = np.ascontiguousarray(wide).reshape(fold * channels, rows, walk.segments, walk.run)
     if spare := -walk.run % form.group:
         runs = np.pad(runs, [(0, 0)] * 3 + [(0, spare)])
     groups = runs.reshape(*runs.shape[:3], walk.groups, form.group)
     order = (1, 3, 2, 0, 4) if walk.taps_inside else (1, 2, 3, 0, 4)
-    # NumPy moves a group five times as fast when that is one element.
-    words = groups.view(f"V{form.group * groups.itemsize}").transpose(order)
-    return np.ascontiguousarray(words).view(groups.dtype).reshape(walk.steps, len(runs), form.group)
+    return groups.transpose(order).reshape(walk.steps, len(runs), form.group)
 
 
-def in_panels(steps: Array, lanes: int, vectors: int) -> Array:
+def in_panels(steps: Array, lanes: int, vectors: int, out: Array | None = None) -> Array:
     """Channels filled up to whole vectors, and each tile's share of them laid end to end."""
-    spare = -steps.shape[1] % lanes
-    filled = np.pad(steps, [(0, 0), (0, spare), (0, 0)]) if spare else steps
-    starts = range(0, max(filled.shape[1], 1), lanes * vectors)
-    return np.concatenate([filled[:, at : at + lanes * vectors].ravel() for at in starts])
+    count, channels, group = steps.shape
+    if spare := -channels % lanes:
+        steps = np.pad(steps, [(0, 0), (0, spare), (0, 0)])
+    out = np.empty(steps.size, steps.dtype) if out is None else out[: steps.size]
+    # NumPy moves a group five times as fast when that is one element.
+    word = f"V{group * steps.itemsize}"
+    source, target = steps.view(word)[..., 0], out.view(word)
+    for at in range(0, channels, lanes * vectors):
+        panel = source[:, at : at + lanes * vectors]
+        target[at * count :][: panel.size].reshape(panel.shape)[...] = panel
+    return out
 
 
 class LateWeights:

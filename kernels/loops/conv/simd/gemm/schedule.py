@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value
+from microinterp.kernels.codegen import Derived, Function, Operand, Pointer, Value
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.schedule import Schedule
 from microinterp.kernels.loops.conv.simd.gemm.instruction_sets import matrix_format, tile_product
@@ -18,7 +19,7 @@ from microinterp.kernels.loops.conv.simd.input_band import PaddedInput
 from microinterp.kernels.loops.conv.simd.store import TileStore
 from microinterp.kernels.loops.nest import Tiles, offset
 from microinterp.kernels.loops.window import WindowAxis
-from microinterp.memory.sizes import ceil_div
+from microinterp.memory.sizes import aligned, ceil_div
 from microinterp.schema import Array
 
 
@@ -59,10 +60,10 @@ class VectorProduct(Schedule):
         apart, together = tiling.apart, self.tile.channels - tiling.apart
         whole, rest = divmod(together, block)
         if not self.late:
-            panels = self._panels(self.tile, slice(together))
-            weights = code.constant(panels)
+            weights = code.constant(self._panels(self.tile, slice(together)))
+            size = aligned(together, self.lanes) * self.tile.walk.steps * self.form.group
             uses = batches * bands * self.tile.per_band * len(self.tile.pixels)
-            self.tile.lookahead = Lookahead.past(code, panels, uses)
+            self.tile.lookahead = Lookahead.past(weights, size, uses)
         for item in code.share(batches * bands * teams, tiling.cycles):
             team, job = item // (batches * bands), item % (batches * bands)
             batch, top = job // bands, Tiles(height, tiling.band).start(job % bands)
@@ -109,8 +110,7 @@ class VectorProduct(Schedule):
         ]
         if tile not in self._ends:
             results = TileStore(self.code, self.loop, tile.order)
-            first_sums = self.form.starting_sums(self.loop)
-            self._ends[tile] = tile.starting(results.finisher, first_sums), results
+            self._ends[tile] = tile.starting(results.finisher, self._first_sums()), results
         starting, results = self._ends[tile]
         for number, row, column, corner in tile.tiles(image):
             starts, place = starting(channel, count), (origin[0], origin[1] + row, column, channel)
@@ -133,12 +133,25 @@ class VectorProduct(Schedule):
                 for pixel, at in itertools.product(self.tile.pixels, lines):
                     self.code.isa.prefetch(corner + (offset(pixel, view.strides[1:]) + at))
 
-    def _panels(self, tile: TileProduct, channels: slice) -> Array:
-        loop, weights = self.loop, self.loop.weights.array()[0, channels]
+    def _first_sums(self) -> Array | Derived:
+        loop, zero = self.loop, self.loop.x_zero + self.form.x_shift
+        if loop.has_fixed_weights and zero:
+            return Derived(loop.weights, partial(loop.starting_sums, zero), loop.sum_type)
+        return loop.starting_sums(zero)
+
+    def _panels(self, tile: TileProduct, channels: slice) -> Derived:
+        loop = self.loop
         # Weights that serve few pixels stay bytes, since fetching them is then the whole cost.
         has_few = loop.y.size <= 2 * loop.y.shape[3] or is_shared(loop, self.code.target)
-        is_lean = has_few and weights.dtype == np.int8 and not loop.weight_zero
-        return tile.packed(weights if is_lean else self.form.shifted(weights))
+        is_lean = has_few and loop.weights.dtype == np.int8 and not loop.weight_zero
+        form = self.form
+        if is_lean:
+            form = form._replace(weight_type=loop.weights.dtype, weight_shift=0)
+
+        def panels(weights: Array) -> Array:
+            return tile.packed(form.shifted(weights[0, channels]))
+
+        return Derived(loop.weights, panels, form.weight_type)
 
     def _window_sums(self, image: Pointer) -> Pointer:
         """For each pixel of each tile, the sum of its inputs times the weights' excess.

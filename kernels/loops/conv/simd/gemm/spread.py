@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from microinterp.kernels.codegen import Function, Operand, Pointer, Value, concatenate
+from microinterp.kernels.codegen import Derived, Function, Operand, Pointer, Value, concatenate
 from microinterp.kernels.loops.conv.base import WindowedProduct
 from microinterp.kernels.loops.conv.requantize.simd import Finisher
 from microinterp.kernels.loops.conv.simd.formats import OperandFormat
@@ -49,7 +49,9 @@ class SpreadTileProduct(TileProduct):
     def panel(self, packed: Pointer, channel: Operand, count: int) -> tuple[Pointer, int]:
         return packed, self._vectors * self._vector_elements
 
-    def starting(self, finisher: Finisher, sums: Array) -> Callable[[Operand, int], list[Value]]:
+    def starting(
+        self, finisher: Finisher, sums: Array | Derived
+    ) -> Callable[[Operand, int], list[Value]]:
         column = finisher.starting(sums)
         return lambda channel, count: [column(position) for position in self._positions]
 
