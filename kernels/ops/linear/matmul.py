@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Iterable
+from functools import cached_property
 
 import numpy as np
 
-from microinterp.kernels.kernel import dtypes, expect, expect_rank, register
+from microinterp.kernels.kernel import QUANTIZED, dtypes, expect, expect_rank, register
 from microinterp.kernels.loops.conv.convolution import matrix_product
 from microinterp.kernels.loops.conv.requantize.reference import Rounding, Stage
 from microinterp.kernels.loops.loop import Loop
 from microinterp.kernels.loops.movement.copy import Copy
 from microinterp.kernels.loops.view import View
+from microinterp.kernels.numerics.rounding import saturate
 from microinterp.kernels.ops.elementwise.base import broadcast_shape
 from microinterp.kernels.ops.linear.base import PRODUCT_TYPES, ProductKernel, dense
 from microinterp.memory import Tensor
-from microinterp.schema import Array, DType
+from microinterp.schema import Array, DType, Quantization
 
 FEW_LINES = 8
 """Fewer rows or units than this fill no tile, so stacking them repays a copy."""
@@ -69,6 +71,18 @@ class FullyConnected(MatrixKernel):
         return np.ones(1) if is_blockwise else super().weight_scales(channels)
 
 
+def _on_one_scale(x: Tensor) -> Tensor | None:
+    """A constant with a scale for each channel, as int16. No output stage could apply those."""
+    if not (x.is_constant and x.is_quantized and x.quantization and x.quantization.per_channel):
+        return None
+    scales, zero_points = x.quantization.along(x.rank)
+    expect(np.all(np.isfinite(scales)), f"{x} needs finite scales")
+    real = (x.data - zero_points) * scales.astype(np.float64)
+    scale = np.float32(np.abs(real).max(initial=0) / np.iinfo(np.int16).max) or np.float32(1)
+    steps = saturate(np.rint(real / scale), np.int16)
+    return Tensor.constant(steps, Quantization.of(scale, 0), name=x.name)
+
+
 @register("BATCH_MATMUL", dtypes=PRODUCT_TYPES - dtypes("uint8"))
 class BatchMatMul(MatrixKernel):
     """The product of the last two axes, either of them transposed. The other axes broadcast."""
@@ -77,6 +91,14 @@ class BatchMatMul(MatrixKernel):
 
     adj_x: bool = False
     adj_y: bool = False
+
+    @cached_property
+    def _widened(self) -> Tensor | None:
+        return _on_one_scale(self.inputs[0]) if self.output.dtype in QUANTIZED else None
+
+    @property
+    def x(self) -> Tensor:
+        return self._widened or self.inputs[0]
 
     @property
     def weight_axis(self) -> int:  # type: ignore[override]
@@ -130,7 +152,8 @@ class BatchMatMul(MatrixKernel):
         return loops if stacked is y else [*loops, Copy(stacked, y)]
 
     def output_types(self) -> frozenset[DType]:
-        return dtypes("int8", "int32") if self.x.dtype == np.int8 else super().output_types()
+        is_bytes = self.inputs[0].dtype == np.int8
+        return dtypes("int8", "int32") if is_bytes else super().output_types()
 
     def weight_sums(self, y: View) -> View | None:
         sums = self._matrices().array().sum(axis=-1, dtype=np.int32)[..., None, :]
