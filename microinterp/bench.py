@@ -9,7 +9,7 @@ from microinterp.compare.child import load_compiled, load_litert
 from microinterp.compare.peers import COMPILED, MODES, Peer, PeerError, is_installed
 from microinterp.files.entry import Entry
 from microinterp.files.feeds import Feed, StrPath, random_feeds
-from microinterp.graph import Graph, build_graph
+from microinterp.graph import build_graph
 from microinterp.graph.input_shapes import Shapes, require_sizes
 from microinterp.interpreter import EngineName, Interpreter
 from microinterp.kernels.kernel import Match
@@ -113,8 +113,7 @@ def bench(
         match=match,
         progress=progress,
     )
-    graph = build_graph(entry.model, match=match)
-    kept = _kept_in_buffers(graph)
+    kept = _kept_in_buffers(entry, match)
     if kept:
         ours: Call = buffered_inference(CompiledModel(interpreter), entry.model, feed.arrays, kept)
     else:
@@ -131,7 +130,7 @@ def bench(
     session = interpreter._loaded.session(0)
     profile = []
     if layers:
-        iterations = dict(iterations_of(graph.loops))
+        iterations = dict(iterations_of(build_graph(entry.model, match=match).loops))
         profile = time_layers(session.loops, session.engine(), seconds, iterations)
     theirs = dict(zip(calls, others, strict=True))
     if MODES[COMPILED] in calls:
@@ -151,8 +150,12 @@ def _quietly() -> Iterator[None]:
             os.dup2(errors.fileno(), 2)
 
 
-def _kept_in_buffers(graph: Graph) -> dict[int, int]:
+def _kept_in_buffers(entry: Entry, match: Match) -> dict[int, int]:
     """The index of each output that updates an input, such as a key-value cache, and that one's."""
+    given = {(port.dtype, len(port.shape)) for port in entry.inputs}
+    if given.isdisjoint((port.dtype, len(port.shape)) for port in entry.outputs):
+        return {}  # It spares building a graph.
+    graph = build_graph(entry.model, match=match)
     indices = {tensor: index for index, tensor in enumerate(graph.tensors)}
     heirs = update_in_place(graph)[1].items()
     return {indices[heir]: indices[tensor] for tensor, heir in heirs}

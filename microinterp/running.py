@@ -160,7 +160,7 @@ class Run:
         if self._answers and head and head.kind == "picture":
             grid, ports = self._answers.grid(sample, source.region), self._feeds.ports
             pixels, note = output_pixels(grid, head.ports[0], ports[0], self._feeds.reading)
-            self._classifier.notes[note] = None
+            self._classifier.notes.add(note)
             save_picture(pixels, out, self._writer)
             return
         if self._answers and head and head.kind == "mask":

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from microinterp.compare.peers import COMPILED
 from microinterp.files.feeds import invoke
 from microinterp.litert.stand_in import real_litert
 from microinterp.measure.timing import buffered_inference
@@ -125,8 +126,10 @@ def serve() -> None:
                     run = _micro(content, count)
                 elif peer == "onert":
                     run = _onert(content, arrays)
+                elif peer == COMPILED:
+                    run = _compiled(content)
                 else:
-                    run = _litert(peer, content) if peer in RESOLVERS else _compiled(content)
+                    run = _litert(peer, content)
             pickle.dump(run(arrays), answers)
         except Exception as error:
             pickle.dump(str(error).strip() or type(error).__name__, answers)

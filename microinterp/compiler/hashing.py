@@ -13,6 +13,11 @@ MOST_CHUNKS, MOST_THREADS = 8, 4
 """A helper waits for the GIL after each chunk, so there are few of them."""
 
 
+def core_count() -> int:
+    """Those that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def digest_of(data: bytes | memoryview) -> bytes:
     """The SHA-256 of each chunk's SHA-256."""
     return start_digest(data)()
@@ -31,7 +36,7 @@ def start_digest(data: bytes | memoryview) -> Callable[[], bytes]:
 
     helpers = []
     with suppress(RuntimeError):  # The process may have no thread to spare.
-        for _ in range(min(os.cpu_count() or 1, MOST_THREADS, len(chunks) // 2) - 1):
+        for _ in range(min(core_count(), MOST_THREADS, len(chunks) // 2) - 1):
             (helper := threading.Thread(target=work, daemon=True)).start()
             helpers.append(helper)
 

@@ -186,7 +186,7 @@ class Tally:
             scores = self._of_recording(scores)
         self.answers.append(answers := scores.argmax(axis=1))
         if np.isnan(scores.max()):
-            self.classifier.notes["some scores are NaN, which counts as the highest"] = None
+            self.classifier.notes.add("some scores are NaN, which counts as the highest")
         wrong = np.flatnonzero(answers != truth)
         labels, due = truth[wrong], scores[wrong, truth[wrong]]
         self.wrong_scores.append(np.array([scores[wrong, answers[wrong]], due], np.float64))
@@ -203,10 +203,10 @@ class Tally:
         scores = scores[takes.delay if takes else 0 :]
         if takes and head and head.kind == "sigmoid":
             # A wake word takes up a moment of its recording.
-            self.classifier.notes["a recording's score is the highest of its windows'"] = None
+            self.classifier.notes.add("a recording's score is the highest of its windows'")
             return scores[[scores[:, 1].argmax()]]
         if len(scores) > 1:
-            self.classifier.notes["a recording's scores are the mean of its windows'"] = None
+            self.classifier.notes.add("a recording's scores are the mean of its windows'")
         mean: Array = scores.mean(axis=0, keepdims=True)
         return mean
 

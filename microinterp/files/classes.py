@@ -11,6 +11,7 @@ import numpy as np
 from microinterp.files.feeds import StrPath, blaming
 from microinterp.files.heads import Evidence, Head, find_head, hint
 from microinterp.files.labels import read_labels
+from microinterp.files.notes import Notes
 from microinterp.files.reading import Decoding
 from microinterp.graph.ports import Port, listed
 from microinterp.schema import Array, InputError, Model, Subgraph
@@ -61,7 +62,7 @@ class Classifier:
     ) -> None:
         self.top, decoding = top, decoding or Decoding()
         self.labels: dict[int, str] = {}
-        self.notes: dict[str, None] = {}
+        self.notes = Notes()
         attached = readable_files(content)
         self.evidence = Evidence(
             model, graph, outputs, read_ultralytics(attached), decoding, bool(labels or top)
@@ -74,7 +75,8 @@ class Classifier:
         self.count = head.classes if head else 0
         if not head:
             return
-        self.notes |= dict.fromkeys([head.note] if head.note else [])
+        if head.note:
+            self.notes.add(head.note)
         self._positions = [outputs.index(port) for port in head.ports]
         self.threshold = _threshold(head, decoding.threshold, self.evidence.ends.gives)
         if head.kind == "picture" and (labels or top):
@@ -104,7 +106,7 @@ class Classifier:
                 + "--out with an .npz saves the plain values"
             )
         if advice:
-            self.notes[f"the outputs are plain values; {advice}"] = None
+            self.notes.add(f"the outputs are plain values; {advice}")
         return None
 
     def _own_labels(self, attached: Mapping[str, bytes], head: Head) -> dict[int, str]:
@@ -129,7 +131,7 @@ class Classifier:
                     may_be_short=not head.gives_scores,
                 )
         except InputError as error:
-            self.notes[f"the model's own {name!r} is left aside: {error}"] = None
+            self.notes.add(f"the model's own {name!r} is left aside: {error}")
         return {}
 
     def scores(self, outputs: Sequence[Array]) -> Array | None:
@@ -143,7 +145,7 @@ class Classifier:
         if scores[0].size > self.count and scores.shape[-1] == self.count:
             if not self._is_wanted:
                 return None
-            self.notes["scores are averaged over the output's steps; --out saves each"] = None
+            self.notes.add("scores are averaged over the output's steps; --out saves each")
             scores = scores.reshape(len(scores), -1, self.count).mean(axis=1, dtype=np.float64)
         return scores.reshape(len(scores), -1)
 

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from microinterp.compiler.hashing import core_count
 from microinterp.files.archives import SPLIT
 from microinterp.files.feeds import (
     PICTURES,
@@ -27,7 +28,6 @@ from microinterp.files.reading import Reading
 from microinterp.files.spools import BLOCK
 from microinterp.files.values import affine, real_values
 from microinterp.graph.ports import Port, listed
-from microinterp.runtime.predict import core_count
 from microinterp.schema import Array, InputError
 
 MOST_FILES_AT_ONCE, MOST_BYTES_A_VALUE = 256, 32

@@ -5,11 +5,11 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
+from microinterp.compiler.hashing import core_count
 from microinterp.files.entry import Entry
 from microinterp.files.values import real_values, stored_values
 from microinterp.interpreter import EngineName, Interpreter
 from microinterp.kernels.kernel import Match
-from microinterp.runtime.predict import core_count
 from microinterp.schema import Array
 
 # Rough costs in seconds. Only their ratios matter, and those change little between machines.

@@ -1,6 +1,5 @@
 """Real values in and out of a session, in batches of any size."""
 
-import os
 from collections.abc import Sequence
 from itertools import repeat
 from operator import call
@@ -8,6 +7,7 @@ from operator import call
 import numpy as np
 from numpy.typing import ArrayLike
 
+from microinterp.compiler.hashing import core_count
 from microinterp.memory import Tensor
 from microinterp.memory.strings import StringTensor
 from microinterp.runtime.inputs import as_array, check_count
@@ -91,7 +91,3 @@ def _joined(result: Array, count: int, rows: int) -> Array:
     if result.shape[1:2] != (rows,):
         return result
     return result.reshape(len(result) * rows, *result.shape[2:])[:count]
-
-
-def core_count() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
