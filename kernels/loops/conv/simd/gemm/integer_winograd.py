@@ -21,9 +21,9 @@ from microinterp.kernels.loops.conv.simd.gemm.instruction_sets import matrix_for
 from microinterp.kernels.loops.conv.simd.gemm.lookahead import Lookahead
 from microinterp.kernels.loops.conv.simd.gemm.microkernel import TileProduct
 from microinterp.kernels.loops.conv.simd.gemm.mixing import mixed
-from microinterp.kernels.loops.conv.simd.gemm.tiling import GemmTiling, balanced
+from microinterp.kernels.loops.conv.simd.gemm.tiling import FAR_BYTES, GemmTiling, balanced
 from microinterp.kernels.loops.conv.simd.store import LaneRun, Sums, TileStore
-from microinterp.kernels.loops.nest import Tiles, offset, unrolled
+from microinterp.kernels.loops.nest import Tiles, offset
 from microinterp.kernels.loops.window import WindowAxis
 from microinterp.memory.sizes import aligned, ceil_div, ceil_power, floor_power
 
@@ -34,10 +34,7 @@ GAIN, NINTH, GAIN_BITS = 576, pow(9, -1, 1 << 32), 6
 
 LARGEST_WEIGHT = 32767 // 12**2
 
-LINE = 32
-"""The weights in a line of the cache."""
-
-GROUP_BYTES = 384 << 10
+GROUP_BYTES = 768 << 10
 """The points and products of the patches that go through the weights together."""
 
 CACHED_WEIGHT_BYTES = 1 << 20
@@ -229,14 +226,12 @@ class IntegerWinogradProduct(Schedule):
         zeros = [code.value(0, np.int32, self.lanes)] * (len(tile.pixels) * vectors)
         panels, pitch = tile.panel(code.constant(self.panels), channel, size)
         length, apart = pitch * tile.walk.steps, self.panels.shape[1]
-        lines = ceil_div(length, LINE * self.tiling.band)
         for point in code.range(POINTS):
             panel = panels + point * apart
-            following = panels + np.where(point < POINTS - 1, (point + 1) * apart, length)
+            if self.panels.nbytes >= FAR_BYTES:
+                ahead = np.where(point < POINTS - 1, (point + 1) * apart, length)
+                tile.lookahead = Lookahead.of_panel(panels + ahead, self.tiling.band)
             for patch in code.range(0, patches, len(tile.pixels)):
-                # Each tile asks for its share of the next weights, which come from far away.
-                for line, _ in unrolled(code, lines * len(tile.pixels), 1, 8):
-                    code.isa.prefetch(following + (patch * lines + line) * LINE)
                 corner = self.points + (point * self.line + patch * self.depth)
                 own = self.products + (point * self.product_line + patch * (vectors * self.lanes))
                 totals = tile.accumulate(corner, panel, pitch, zeros)
