@@ -30,6 +30,7 @@ _LOG = (0.23915134, 0.28520402, 0.40000570, 0.66666663)  # (2 atanh(s) - 2s) / s
 _SIN = (2.6083160e-6, -1.9810691e-4, 8.3330786e-3, -1.6666660e-1)  # (sin r - r) / r^3, in r^2
 _TANH = (0.13169143, -0.33332216)  # (tanh r - r) / r^3 within half a span, in r^2
 _EXP2 = (1.32647e-3, 9.67152e-3, 5.550734e-2, 0.24022242, 0.693147)  # (2^r - 1) / r
+_COARSE_EXP2 = (5.500874e-2, 0.24221113, 0.69328297)
 _DECAY = (-8.29021e-3, 4.1898496e-2, -0.16667642, 0.49999145, -0.9999997)  # (e^-r - 1) / r
 _TAIL = (  # log2 of the normal distribution's share above z; it falls steadily to -127 at z = 13
     *(2.387637e-5, -6.894379e-4, 7.823728e-3, -5.3027887e-2),
@@ -111,13 +112,13 @@ def erf(x: Operand) -> Operand:
     return np.copysign(np.where(size >= 1, far, near), x)
 
 
-def _fall_by_halves(x: Operand) -> Operand:
+def _fall_by_halves(x: Operand, fit: Sequence[float] = _EXP2) -> Operand:
     """2^x for x from -127 to 0, where the first gives 0."""
     if not isinstance(x, Value):
         return np.exp2(x) * (x > -126.5)
     shifted = x + _ROUNDER
     r, scale = x - (shifted - _ROUNDER), _power_of_two(shifted)
-    return _polynomial(r, (*_EXP2, 1.0)) * scale
+    return _polynomial(r, (*fit, 1.0)) * scale
 
 
 def _in_float32(function: np.ufunc) -> Callable[[Callable[[Value], Operand]], None]:
@@ -176,11 +177,15 @@ def decay(x: Operand) -> Operand:
     return fma(f, scale, scale)
 
 
-def rough_decay(x: Operand) -> Operand:
-    """`decay` in two thirds of the multiplications, within 3e-7 + 1e-7 |x| of its value."""
+def rough_decay(x: Operand, is_coarse: bool = False) -> Operand:
+    """`decay` in two thirds of the multiplications, within 3e-7 + 1e-7 |x| of its value.
+
+    A coarse one takes half of them, and is off by 1e-4 more.
+    """
     if not isinstance(x, Value):
         return np.exp(x)
-    return _fall_by_halves(np.maximum(-127.0, x * (1 / math.log(2))))
+    halvings = np.maximum(-127.0, x * (1 / math.log(2)))
+    return _fall_by_halves(halvings, _COARSE_EXP2 if is_coarse else _EXP2)
 
 
 @_in_float32(np.expm1)

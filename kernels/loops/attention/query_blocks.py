@@ -29,6 +29,8 @@ class QueryBlocks:
     together = 1
     """So many neighbouring terms of a sum make one step of its product."""
 
+    is_coarse = False
+
     def __init__(self, code: Function, loop: WeightedValues) -> None:
         self.code, self.loop, self.lanes = code, loop, code.target.lanes
         (queries, self.depth), self.keys = loop.inputs[0].shape[-2:], loop.inputs[1].shape[-2]
@@ -231,7 +233,7 @@ class QueryBlocks:
         rule = self.loop.rule
         for index in self.code.range(count):
             pairs = zip(self._load(self.scores, index), peaks, strict=True)
-            terms = [rule.weight(rule.gap(score, peak.value)) for score, peak in pairs]
+            terms = [rule.weight(rule.gap(score, peak.value), self.is_coarse) for score, peak in pairs]
             yield index, terms
             for total, term in zip(totals, terms, strict=True):
                 total.value += term

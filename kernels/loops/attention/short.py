@@ -54,7 +54,7 @@ class ShortAttention(WeightedValues):
 class ShortBlocks(QueryBlocks):
     """A pair of rows in scratch becomes one row of words, at half the index."""
 
-    together = 2
+    together, is_coarse = 2, True
 
     def _attend(
         self, keys: Pointer, values: Pointer, others: Sequence[Pointer], later: Sequence[Pointer]

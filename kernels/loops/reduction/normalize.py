@@ -44,8 +44,11 @@ class RowRule:
     def term(self, x: Operand) -> Operand:
         raise NotImplementedError
 
-    def weight(self, x: Operand) -> Operand:
-        """`term`, where it goes into a weighted sum and so its small values need less care."""
+    def weight(self, x: Operand, is_coarse: bool = False) -> Operand:
+        """`term`, where it goes into a weighted sum and so its small values need less care.
+
+        A coarse weight needs only four digits.
+        """
         return self.term(x)
 
     def factors(self, total: Operand) -> tuple[Operand, ...]:

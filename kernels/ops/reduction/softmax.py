@@ -91,8 +91,8 @@ class _FloatSoftmax(RowRule):
             return np.exp(x * self.beta)
         return decay(x if self.beta == 1 else x * self.beta)
 
-    def weight(self, x: Operand) -> Operand:
-        return rough_decay(x if self.beta == 1 else x * self.beta)
+    def weight(self, x: Operand, is_coarse: bool = False) -> Operand:
+        return rough_decay(x if self.beta == 1 else x * self.beta, is_coarse)
 
     def factors(self, total: Operand) -> tuple[Operand, ...]:
         return (1 / total,)
