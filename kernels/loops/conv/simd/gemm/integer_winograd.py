@@ -40,6 +40,9 @@ GROUP_BYTES = 768 << 10
 CACHED_WEIGHT_BYTES = 1 << 20
 """A network whose layers have more mixed weights than this would fetch them from main memory."""
 
+FETCH_RATE = 6
+"""The bytes that come from there in a cycle, while the products go on."""
+
 WRITTEN_VECTORS = 24
 """The most sums that one pass of a loop finishes."""
 
@@ -108,9 +111,11 @@ class PatchPlan(NamedTuple):
         mixing = INPUT_CYCLES * ceil_div(depth, 2 * target.lanes) + PATCH_CYCLES
         mixing += OUTPUT_CYCLES * ceil_div(channels, target.lanes)
         weight_bytes = 2 * POINTS * depth * aligned(channels, target.lanes)
-        rate = max(target.vector_bytes, 32) if weight_bytes <= CACHED_WEIGHT_BYTES else 6
-        fetching = weight_bytes / rate
-        cycles = POINTS * tiling.cycles + patches * mixing + fetching
+        products = POINTS * tiling.cycles + weight_bytes / max(target.vector_bytes, 32)
+        if weight_bytes > CACHED_WEIGHT_BYTES:
+            # Each thread reads them all. Waiting counts double, for the memory that it wastes too.
+            products += 2 * max(weight_bytes * target.threads / FETCH_RATE - products, 0)
+        cycles = products + patches * mixing
         return cls(one_point, form, tiling._replace(band=band), cycles)
 
 
