@@ -20,10 +20,10 @@ from microinterp.passes.fuse_attention import fuse_attention
 from microinterp.passes.fuse_maps import fuse_maps
 from microinterp.passes.fuse_products import absorb_maps, absorb_padding
 from microinterp.passes.hoist import hoist
+from microinterp.passes.pack_attention import pack_attention
 from microinterp.passes.repeated_channels import hoist_repeated_channels
 from microinterp.passes.save_ram import save_ram
 from microinterp.passes.share_quantization import quantize_by_pixels, share_quantization
-from microinterp.passes.shorten_attention import shorten_attention
 from microinterp.passes.transposes import cancel_transposes, turn_long_rows
 from microinterp.passes.unsigned import store_unsigned
 from microinterp.planning.device import DevicePlan, plan_arena
@@ -75,9 +75,7 @@ def lower(graph: Graph, target: Target | None, options: Hosted | Standalone) -> 
         elif target and target.quad_type == "uint8":
             loops = store_unsigned(loops, needed)
         if isinstance(options, Hosted) and options.has_own_code:
-            loops = chain_rows(
-                shorten_attention(loops, needed, target) if target else loops, needed
-            )
+            loops = chain_rows(pack_attention(loops, needed, target) if target else loops, needed)
             if target and not target.is_ram_scarce:
                 loops = chain_bands(join_quantization(loops, needed), needed, target)
     if target and isinstance(options, Standalone):

@@ -112,13 +112,13 @@ def erf(x: Operand) -> Operand:
     return np.copysign(np.where(size >= 1, far, near), x)
 
 
-def _fall_by_halves(x: Operand, fit: Sequence[float] = _EXP2) -> Operand:
+def _fall_by_halves(x: Operand) -> Operand:
     """2^x for x from -127 to 0, where the first gives 0."""
     if not isinstance(x, Value):
         return np.exp2(x) * (x > -126.5)
     shifted = x + _ROUNDER
     r, scale = x - (shifted - _ROUNDER), _power_of_two(shifted)
-    return _polynomial(r, (*fit, 1.0)) * scale
+    return _polynomial(r, (*_EXP2, 1.0)) * scale
 
 
 def _in_float32(function: np.ufunc) -> Callable[[Callable[[Value], Operand]], None]:
@@ -184,8 +184,10 @@ def rough_decay(x: Operand, is_coarse: bool = False) -> Operand:
     """
     if not isinstance(x, Value):
         return np.exp(x)
-    halvings = np.maximum(-127.0, x * (1 / math.log(2)))
-    return _fall_by_halves(halvings, _COARSE_EXP2 if is_coarse else _EXP2)
+    x = np.maximum(-127 * math.log(2), x)
+    shifted = fma(x, 1 / math.log(2), _ROUNDER)
+    r = fma(x, 1 / math.log(2), _ROUNDER - shifted)
+    return _polynomial(r, (*(_COARSE_EXP2 if is_coarse else _EXP2), 1.0)) * _power_of_two(shifted)
 
 
 @_in_float32(np.expm1)

@@ -22,6 +22,8 @@ MOST_KEYS = 8
 STRETCH = 128
 """So many keys go through both products together, and their scores stay in the nearest cache."""
 
+KEYS_AHEAD = 4
+
 
 class QueryBlocks:
     """Writes one attention into a function. Its scratch has a row of `width` for each index."""
@@ -72,7 +74,7 @@ class QueryBlocks:
             self._pack(loop.inputs[0], queries, self.queries)
             for at in code.range(0, self.depth * self.width, self.lanes) if loop.scale != 1 else ():
                 self.queries.store(at, self.queries.load(at, self.lanes) * loop.scale)
-            self._attend(keys, values, extras, self._operands(*self._locate(item + 1))[1:3])
+            self._attend(keys, values, extras)
             packed, own = self._layouts(loop.outputs[0])
             emit_move(code, packed, own, self.results, y)
 
@@ -168,9 +170,7 @@ class QueryBlocks:
         for spare in range(self.height):
             self.open_keys[count.value + spare] = self.open_keys[0]
 
-    def _attend(
-        self, keys: Pointer, values: Pointer, extras: Sequence[Pointer], later: Sequence[Pointer]
-    ) -> None:
+    def _attend(self, keys: Pointer, values: Pointer, extras: Sequence[Pointer]) -> None:
         """Fill in the results. Each stretch that raises a peak scales down what came before it."""
         code, rule, depth = self.code, self.loop.rule, self.loop.outputs[0].shape[-1]
         peaks, totals = self._variables(PEAK.identity), self._variables(0)
@@ -184,7 +184,7 @@ class QueryBlocks:
             for total, shrink in zip(totals, shrinks, strict=True):
                 total.value *= shrink
             self._exponentiate(first, count, peaks, totals)
-            self._weigh(values, first, count, shrinks, self._coming(first, (keys, values), later))
+            self._weigh(values, first, count, shrinks)
         factors = [rule.factors(total.value) for total in totals]
         for row in code.range(depth):
             sums = zip(self._load(self.results, row), factors, strict=True)
@@ -223,56 +223,35 @@ class QueryBlocks:
         self, first: Operand, count: Operand, peaks: Sequence[Variable], totals: Sequence[Variable]
     ) -> None:
         """Turn scores into the weights of the values."""
-        for index, terms in self._terms(count, peaks, totals):
-            self._store(self.scores, index, terms)
+        for number, (peak, total) in enumerate(zip(peaks, totals, strict=True)):
+            for _, place, term in self._terms(number, count, peak, total):
+                place.store(0, term)
 
     def _terms(
-        self, count: Operand, peaks: Sequence[Variable], totals: Sequence[Variable]
-    ) -> Iterator[tuple[Operand, list[Value]]]:
-        """The softmax's terms for each row of scores, which are added to the totals."""
+        self, number: int, count: Operand, peak: Variable, total: Variable
+    ) -> Iterator[tuple[Operand, Pointer, Value]]:
+        """(Row, score, term) down a vector of queries. More than one would spill the constants."""
         rule = self.loop.rule
         for index in self.code.range(count):
-            pairs = zip(self._load(self.scores, index), peaks, strict=True)
-            terms = [rule.weight(rule.gap(score, peak.value), self.is_coarse) for score, peak in pairs]
-            yield index, terms
-            for total, term in zip(totals, terms, strict=True):
-                total.value += term
-
-    def _coming(
-        self, first: Operand, own: Sequence[Pointer], later: Sequence[Pointer]
-    ) -> list[Operand]:
-        """Addresses for the keys and values that put the next stretch, or item, at this one."""
-        keys, values = self.loop.inputs[1:3]
-        apart, step = values.strides[-2:]
-        if keys.strides[-2:] != (apart, 1) or step != 1 or self.together > 1:
-            return []
-        is_last = first + self.stretch >= self.count.value
-        return [
-            np.where(is_last, (b + first * -apart).as_word(), (a + self.stretch * apart).as_word())
-            for a, b in zip(own, later, strict=True)
-        ]
+            place = self.scores + index * self.width + number * self.lanes
+            term = rule.weight(rule.gap(place.load(0, self.lanes), peak.value), self.is_coarse)
+            yield index, place, term
+            total.value += term
 
     def _weigh(
-        self,
-        values: Pointer,
-        first: Operand,
-        count: Operand,
-        shrinks: Sequence[Operand],
-        coming: Sequence[Operand],
+        self, values: Pointer, first: Operand, count: Operand, shrinks: Sequence[Operand]
     ) -> None:
         code, view = self.code, self.loop.inputs[2]
         depth, (apart, step) = view.shape[-1], view.strides[-2:]
         size = ceil_div(depth, ceil_div(depth, self.height))
         for start, height in code.blocks(depth, size):
             sums = [self._starting(start + row, shrinks) for row in range(height)]
-            # Several passes read each line, so they take turns to ask for a key's and a value's.
-            soon: Operand = np.where(start // size % 2 == 0, *coming) if coming else None
             for index in code.range((count + self.together - 1) // self.together):
                 at = first + index * self.together
                 key = self._key(at) if self.loop.mask else at
                 top = values + start * step + key * (apart // self.together)
-                if coming:
-                    code.isa.prefetch(Pointer.at(soon, np.float32) + start + key * apart)
+                if step == 1:  # Rows that lie far apart share sets, and leave the nearest cache.
+                    code.isa.prefetch(top + KEYS_AHEAD * apart)
                 firsts = [top + row * step for row in range(height)]
                 self._add_products(sums, self._load(self.scores, index), firsts, 0)
             for row, own in enumerate(sums):

@@ -56,9 +56,7 @@ class ShortBlocks(QueryBlocks):
 
     together, is_coarse = 2, True
 
-    def _attend(
-        self, keys: Pointer, values: Pointer, others: Sequence[Pointer], later: Sequence[Pointer]
-    ) -> None:
+    def _attend(self, keys: Pointer, values: Pointer, others: Sequence[Pointer]) -> None:
         *extras, self.key_scales, self.value_scales = others
         peaks, totals = self._variables(0), self._variables(0)
         for index in self.code.range(self.depth):
@@ -71,7 +69,7 @@ class ShortBlocks(QueryBlocks):
             for peak, total in zip(peaks, totals, strict=True)
         ]
         self._pair(self.queries, self.depth // 2, self.query_scales)
-        super()._attend(keys, values, extras, later)
+        super()._attend(keys, values, extras)
 
     def _pair(self, rows: Pointer, count: Operand, scales: Sequence[Value]) -> None:
         inverses = [1 / scale for scale in scales]
@@ -88,11 +86,9 @@ class ShortBlocks(QueryBlocks):
         self, first: Operand, count: Operand, peaks: Sequence[Variable], totals: Sequence[Variable]
     ) -> None:
         largest = self._variables(0)
-        for index, terms in self._terms(count, peaks, totals):
-            scale = self.value_scales[self._key(first + index)]
-            weights = [term * scale for term in terms]
-            self._store(self.scores, index, weights)
-            for most, weight in zip(largest, weights, strict=True):
+        for number, (peak, total, most) in enumerate(zip(peaks, totals, largest, strict=True)):
+            for index, place, term in self._terms(number, count, peak, total):
+                place.store(0, weight := term * self.value_scales[self._key(first + index)])
                 most.value = _larger(most.value, weight)
         self._store(self.scores, count, [self.code.value(0, np.float32, self.lanes)] * self.vectors)
         self.weight_scales = [most.value * (1 / MOST_WEIGHT) + TINY for most in largest]

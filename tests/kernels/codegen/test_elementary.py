@@ -67,12 +67,13 @@ def test_the_widest_bounds_change_only_infinities(processor):
 
 
 @every_compiler
+@pytest.mark.parametrize(("is_coarse", "least"), [(False, 3e-7), (True, 1.03e-4)])
 @np.errstate(all="ignore")
-def test_rough_decay_loses_digits_only_far_down(processor):
+def test_rough_decay_loses_digits_only_far_down(is_coarse, least, processor):
     x = -abs(samples())
-    result, expected = run_map(processor, rough_decay, [x], "f4"), np.exp(np.float64(x))
-    is_near = x > -87
-    assert np.all(abs(result / expected - 1)[is_near] < 3e-7 - 1e-7 * x[is_near])
+    result = run_map(processor, lambda y: rough_decay(y, is_coarse), [x], "f4")
+    expected, is_near = np.exp(np.float64(x)), x > -87
+    assert np.all(abs(result / expected - 1)[is_near] < least - 1e-7 * x[is_near])
     assert not result[x < -88].any()
     assert np.isnan(result[np.isnan(x)]).all()
 

@@ -1,4 +1,7 @@
-"""Gives attention int16 products, where a dynamic-range product rounds its result to int8."""
+"""Lays out the keys and values that many queries share, head by head.
+
+They become int16 where a dynamic-range product rounds the attention's result to int8.
+"""
 
 from collections.abc import Collection, Iterator, Sequence
 
@@ -18,28 +21,36 @@ FEWEST_QUERIES, FEWEST_KEYS = 64, 64
 """So many queries repay rounding the keys and values that they share, and so many keys a query."""
 
 
-def shorten_attention(
-    loops: Sequence[Loop], kept: Collection[Tensor], target: Target
-) -> list[Loop]:
+DENSE_QUERIES = 320
+"""So many repay a mere copy."""
+
+
+def pack_attention(loops: Sequence[Loop], kept: Collection[Tensor], target: Target) -> list[Loop]:
+    if target.is_ram_scarce or not any(type(loop) is Attention for loop in loops):
+        return list(loops)
     # Without VNNI, AVX-512's two vector units would spend half their time on the additions.
     is_quicker = target.has_pair_lanes and (target.quad_type or not target.has_masks)
-    if not (is_quicker and any(type(loop) is Attention for loop in loops)):
-        return list(loops)
     flow, result = Dataflow(loops, kept), list[Loop]()
     for loop in loops:
-        if type(loop) is Attention and _repays(loop) and _is_rounded(flow, loop):
-            result += (step.replace(origin=loop.origin) for step in _shortened(loop))
+        if type(loop) is Attention:
+            is_short = is_quicker and _repays(loop) and _is_rounded(flow, loop)
+            steps = _shortened(loop) if is_short else _made_dense(loop)
+            result += (step.replace(origin=loop.origin) for step in steps)
         else:
             result.append(loop)
     return result
 
 
-def _repays(loop: Loop) -> bool:
+def _uses(loop: Loop) -> int:
+    """The queries that meet each key."""
     queries, keys = loop.inputs[:2]
-    count, depth = keys.shape[-2:]
-    uses = queries.size * count // _distinct(keys).size
+    return queries.size * keys.shape[-2] // _distinct(keys).size
+
+
+def _repays(loop: Loop) -> bool:
+    count, depth = loop.inputs[1].shape[-2:]
     return (
-        uses >= FEWEST_QUERIES
+        _uses(loop) >= FEWEST_QUERIES
         and count >= FEWEST_KEYS
         and depth % 2 == loop.outputs[0].shape[-1] % 2 == 0
     )
@@ -54,6 +65,17 @@ def _distinct(view: View) -> View:
     """Without the heads that only repeat another."""
     pairs = zip(view.shape[:-2], view.strides, strict=False)
     return view._replace(shape=(*(n if stride else 1 for n, stride in pairs), *view.shape[-2:]))
+
+
+def _made_dense(loop: Attention) -> Iterator[Loop]:
+    """A head's rows lie apart among those of the others, and so crowd a few sets of the cache."""
+    operands = list(loop.inputs)
+    for number in (1, 2) if _uses(loop) >= DENSE_QUERIES else ():
+        view = _distinct(operands[number])
+        if view.strides[-1] == 1 and view.strides[-2] > view.shape[-1]:
+            yield Copy(view, dense := View.of(Tensor(np.float32, view.shape)))
+            operands[number] = dense.broadcast_to(operands[number].shape)
+    yield loop.replace(inputs=tuple(operands))
 
 
 def _shortened(loop: Attention) -> Iterator[Loop]:

@@ -1,10 +1,11 @@
-"""Attention whose result is rounded to int8 multiplies in int16, and stays far below that noise."""
+"""Keys and values that many queries share become dense, or int16 if the result is then rounded."""
 
 import numpy as np
 import pytest
 
 from microinterp.graph import build_graph
 from microinterp.kernels.codegen import Target
+from microinterp.kernels.loops.attention.loop import Attention
 from microinterp.kernels.loops.attention.short import ShortAttention, ShortBlocks
 from microinterp.planning.pipeline import Hosted, lower
 from microinterp.schema import read_model
@@ -24,7 +25,7 @@ SPELLINGS = {
 @pytest.fixture
 def unrounded(monkeypatch):
     """Shows the results themselves, which a product after them would round."""
-    monkeypatch.setattr("microinterp.passes.shorten_attention._is_rounded", lambda *_: True)
+    monkeypatch.setattr("microinterp.passes.pack_attention._is_rounded", lambda *_: True)
 
 
 def run_shortened(model, feeds, cpu="haswell", **options):
@@ -102,3 +103,17 @@ def test_only_a_rounded_result_is_shortened(changes, follows_reference, is_short
     graph = build_graph(read_model(model), follows_reference=follows_reference)
     loops = lower(graph, Target("x86_64-unknown-linux-gnu"), Hosted(has_own_code=True)).loops
     assert (ShortAttention in map(type, loops)) == is_short
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_dense"),
+    [({"queries": 330}, True), ({"queries": 110, "group": 3}, True), ({"queries": 110}, False)],
+)
+def test_rows_that_many_queries_read_are_made_dense(changes, is_dense):
+    model = attention(keys=150, depth=16, **changes)
+    graph = build_graph(read_model(model))
+    loops = lower(graph, Target("x86_64-unknown-linux-gnu"), Hosted(has_own_code=True)).loops
+    (loop,) = (loop for loop in loops if type(loop) is Attention)
+    assert [view.strides[-2] == 16 for view in loop.inputs[1:3]] == [is_dense] * 2
+    feeds = [attention_feed(model, kind) for kind in ("causal", "random", "blind")]
+    assert_same(run_microinterp(model, feeds, "numba", num_threads=2), run_litert(model, feeds))
