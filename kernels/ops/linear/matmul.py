@@ -71,13 +71,20 @@ class FullyConnected(MatrixKernel):
         return np.ones(1) if is_blockwise else super().weight_scales(channels)
 
 
-def _on_one_scale(x: Tensor) -> Tensor | None:
-    """A constant with a scale for each channel, as int16. No output stage could apply those."""
-    if not (x.is_constant and x.is_quantized and x.quantization and x.quantization.per_channel):
+def _widen(x: Tensor, output_type: DType) -> Tensor | None:
+    """A quantised constant in floats, if the output is, or as int16 on one scale.
+
+    No output stage could apply a scale for each of its channels.
+    """
+    if not (x.is_constant and x.is_quantized and x.quantization):
+        return None
+    if not (output_type == np.float32 or (output_type in QUANTIZED and x.quantization.per_channel)):
         return None
     scales, zero_points = x.quantization.along(x.rank)
     expect(np.all(np.isfinite(scales)), f"{x} needs finite scales")
     real = (x.data - zero_points) * scales.astype(np.float64)
+    if output_type == np.float32:
+        return Tensor.constant(real.astype(np.float32), name=x.name)
     scale = np.float32(np.abs(real).max(initial=0) / np.iinfo(np.int16).max) or np.float32(1)
     steps = saturate(np.rint(real / scale), np.int16)
     return Tensor.constant(steps, Quantization.of(scale, 0), name=x.name)
@@ -94,7 +101,7 @@ class BatchMatMul(MatrixKernel):
 
     @cached_property
     def _widened(self) -> Tensor | None:
-        return _on_one_scale(self.inputs[0]) if self.output.dtype in QUANTIZED else None
+        return _widen(self.inputs[0], self.output.dtype)
 
     @property
     def x(self) -> Tensor:
@@ -152,7 +159,7 @@ class BatchMatMul(MatrixKernel):
         return loops if stacked is y else [*loops, Copy(stacked, y)]
 
     def output_types(self) -> frozenset[DType]:
-        is_bytes = self.inputs[0].dtype == np.int8
+        is_bytes = self.inputs[0].dtype == np.int8 and self.x.dtype != np.float32
         return dtypes("int8", "int32") if is_bytes else super().output_types()
 
     def weight_sums(self, y: View) -> View | None:

@@ -65,6 +65,19 @@ def test_a_first_operand_may_have_a_scale_for_each_channel(axis, adj_x, dtype, e
     assert_same([result], run_microinterp(model, feed, "numpy"))
 
 
+@pytest.mark.parametrize("scales", [0.01, np.geomspace(0.001, 0.01, 64)], ids=["one", "each"])
+@pytest.mark.parametrize("is_fixed", [False, True])
+def test_a_quantized_constant_comes_first_in_a_float_product(scales, is_fixed, engine):
+    rng = np.random.default_rng(0)
+    left, right = (rng.integers(-127, 128, shape, np.int8) for shape in [(2, 10, 64), (2, 64, 40)])
+    second = constant(right, scale=0.02) if is_fixed else tensor(np.float32, right.shape)
+    operands = [constant(left, scale=scales, axis=2), second]
+    model = one_operator("BATCH_MATMUL", operands, [tensor(np.float32, ())])
+    [result] = run_microinterp(model, [] if is_fixed else [np.float32(right * 0.02)], engine)
+    exact = (left * scales) @ (right * 0.02)
+    assert np.abs(result - exact).max() < np.abs(exact).max() * (0.02 if is_fixed else 1e-5)
+
+
 def test_litert_loses_those_scales():
     [result] = run_litert(scaled_by_channel(2, 64)[0])
     assert set(result.flat) == {-9}
