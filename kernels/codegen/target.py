@@ -90,6 +90,9 @@ class Target:
     has_prefetch: bool = _ability(False)
     """Whether asking for weights ahead of their use pays."""
 
+    cache_ways: int = _ability(0)
+    """How many lines that lie 4 KiB apart its nearest cache holds, or 0 if that is not known."""
+
     has_quick_memcpy: bool = _ability(True)
     """Whether its usual C libraries copy more than a byte at a time."""
 
@@ -169,6 +172,7 @@ def _abilities(target: Target) -> dict[str, Any]:
             "chains": 4 if avx512 else 2,
             "narrowest_permute": 4 if not avx512 else 1 if has("avx512vbmi") else 2,
             "has_prefetch": True,
+            "cache_ways": 12 if avx512 else 8,
             "maps_bytes_apart": True,
             "has_float16": has("f16c"),
             "is_ram_scarce": False,

@@ -8,7 +8,7 @@ from microinterp.schema import ModelBuilder, one_operator
 from support import assert_matches_litert, assert_same, run_microinterp
 from support.models import apply
 from support.products import Case
-from support.schedules import reaching
+from support.schedules import reaching, reaching_on
 
 
 @pytest.mark.parametrize(
@@ -38,3 +38,17 @@ def test_streamed_weights_with_a_residual():
     with reaching(VectorProduct, lambda made: made.tiling.streams_weights):
         alone = assert_matches_litert(builder.build(), None, "numba")
     assert_same(run_microinterp(builder.build(), None, "numba", num_threads=2), alone, tolerance=0)
+
+
+@pytest.mark.parametrize("units", [8, 64])
+@pytest.mark.parametrize("depth", [1024, 2048])
+def test_rows_that_share_a_set_of_the_cache_leave_room_in_it(depth, units):
+    case = Case("float32", 0)
+    weights, bias, y = case.filters((units, depth), 0, depth)
+    model = one_operator("FULLY_CONNECTED", [case.input((13, depth)), weights, bias], [y])
+
+    def leaves_room(made):
+        return made.tiling.rows * made.tiling.columns < made.code.target.cache_ways
+
+    with reaching_on("haswell", model, VectorProduct, leaves_room):
+        assert_matches_litert(model, None, "numba")

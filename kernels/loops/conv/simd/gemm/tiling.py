@@ -1,5 +1,6 @@
 """How a convolution is cut up for registers and caches."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import NamedTuple
@@ -26,6 +27,9 @@ NEAR_BYTES = 28 << 10
 
 FAR_BYTES = 256 << 10
 """So many seldom stay in the second-level cache, beside all else."""
+
+WAY_BYTES = 4096
+"""Lines that lie a multiple of this apart share a set of the nearest cache."""
 
 STREAMED_PIXELS = 192
 """Where weights come from afar, so many pixels use a panel while the next one arrives."""
@@ -135,7 +139,9 @@ def _tiles(
     sum_bytes = loop.sum_type.itemsize if form.group == 1 else 4
     registers = (target.vector_registers - spare) * 4 // sum_bytes
     for vectors in [needed] if fold > 1 or halved else range(1, min(needed, IN_FLIGHT) + 1):
-        is_far = passes * vectors * _steps(loop, form, fold) * target.vector_bytes > NEAR_BYTES
+        # A tile of one vector has so many pixels that they push its weights out of the cache.
+        panel = max(vectors, min(needed, 2)) * _steps(loop, form, fold) * target.vector_bytes
+        is_far = passes * panel > NEAR_BYTES
         pixels, (whole, rest) = max(registers // vectors - 1, 1), divmod(needed, vectors)
         cost: Callable[[int, int, bool], float] = _step_cost
         if form.kernel and not _pays_for_masks(loop, target, fold):
@@ -151,7 +157,19 @@ def _tiles(
                 elif spread > 1 and channels > target.lanes:
                     step += cost(rows * columns, 1, is_far) / spread
                 tiles = ceil_div(height, rows) * ceil_div(width, columns * fold)
+                step *= _crowding(loop, form, target, rows if passes == 1 else 1, columns, fold)
                 yield tiles * step, vectors, rows, columns
+
+
+def _crowding(
+    loop: WindowedProduct, form: OperandFormat, target: Target, rows: int, columns: int, fold: int
+) -> float:
+    """How much slower a tile is, if its pixels leave the weights no room in a set of the cache."""
+    pixel = loop.x.shape[3] * form.x_type.itemsize
+    strides = loop.rows.stride * loop.columns.extent() * pixel, fold * loop.columns.stride * pixel
+    pairs = zip((rows, columns), strides, strict=True)
+    lines = math.prod(ceil_div(n * math.gcd(stride, WAY_BYTES), WAY_BYTES) for n, stride in pairs)
+    return 1 + max(lines + 2 - target.cache_ways, 0) / 4 if target.cache_ways else 1
 
 
 def band_height(height: int, rows: int, wanted: int, teams: int) -> int:
@@ -167,7 +185,7 @@ def band_height(height: int, rows: int, wanted: int, teams: int) -> int:
 
 def _step_cost(pixels: int, vectors: int, is_far: bool) -> float:
     """One step along the window: its multiplications or its loads, and a little for each load."""
-    loads = pixels + vectors * (3 if is_far else 1)
+    loads = pixels + vectors * (2 if is_far else 1)
     return (
         max(pixels * vectors, loads)
         + 0.2 * loads
