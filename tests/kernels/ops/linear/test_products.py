@@ -231,6 +231,25 @@ def test_deep_int16_layers_keep_their_pairs_of_products(size, taps, depth, cpu, 
     assert_same(results, run_microinterp(model, feed, "numpy"))
 
 
+@pytest.mark.parametrize("cpu", ["", "haswell", "x86-64"])
+@pytest.mark.parametrize("is_fixed", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "units"), [(13, 63, 37), (4, 1500, 20)])
+def test_so_do_products_of_two_int16(rows, depth, units, is_fixed, cpu, rng):
+    left, right = (
+        rng.integers(-32768, 32768, shape, np.int16) for shape in [(rows, depth), (depth, units)]
+    )
+    left[0], left[1], right[:, :3] = -32768, 32767, [-32768, 32767, -1]
+    second = constant(right, scale=2**-15) if is_fixed else tensor("int16", right.shape, 2**-15)
+    x, y = tensor("int16", left.shape, 1), tensor("int16", (), depth)
+    model = one_operator("BATCH_MATMUL", [x, second], [y])
+
+    def is_paired(own):
+        return own.form.group == 2 or own.code.target.is_aarch64
+
+    with reaching_on(cpu, model, VectorProduct, is_paired):
+        assert_matches_litert(model, [left] if is_fixed else [left, right], "numba")
+
+
 @pytest.mark.parametrize("dtype", ["float32", "int8"])
 @pytest.mark.parametrize(("size", "channels"), [(40, 32), (4, 512), (13, 100), (7, 280)])
 def test_threads_give_the_same(dtype, size, channels):

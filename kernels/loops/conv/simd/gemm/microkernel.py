@@ -33,7 +33,7 @@ from microinterp.schema import Array
 UNROLLED_PRODUCTS = 64
 """The multiplications that an inner loop's body is unrolled to, at most."""
 
-NARROW_STEPS = 255
+NARROW_STEPS = 128
 """So many pairs of products, each of an int16 and a byte, sum within int32."""
 
 
@@ -66,7 +66,7 @@ class TileProduct:
     def wide_format(loop: WindowedProduct, target: Target) -> OperandFormat | None:
         """Sums that need 64 bits still take pairs of products, and are gathered in 32."""
         form = OperandFormat.of(loop, target)
-        fits = form.x_type == np.int16 and loop.weights.dtype.itemsize == 1
+        fits = form.x_type == form.weight_type == np.int16
         return form._replace(group=2) if fits and loop.sum_type == np.int64 else None
 
     def packed(self, weights: Array) -> Array:
@@ -132,6 +132,23 @@ class TileProduct:
         self, corner: Pointer, panel: Pointer, pitch: int, starts: Sequence[Value]
     ) -> list[Value]:
         """The sums of one tile, added to `starts`."""
+        is_wide = starts[0].dtype == np.int64 and self.form.group > 1
+        if not (is_wide and self.loop.weights.dtype == np.int16):
+            return self._summed(corner, panel, pitch, starts, lambda weights: weights)
+        # One pair of int16 products may fill 32 bits, so the weights go a byte at a time.
+        zeros = [self.code.value(0, np.int64, self.lanes)] * len(starts)
+        highs = self._summed(corner, panel, pitch, zeros, lambda weights: weights >> 8)
+        starts = [start + (high << 8) for start, high in zip(starts, highs, strict=True)]
+        return self._summed(corner, panel, pitch, starts, lambda weights: weights & 255)
+
+    def _summed(
+        self,
+        corner: Pointer,
+        panel: Pointer,
+        pitch: int,
+        starts: Sequence[Value],
+        part: Callable[[Value], Value],
+    ) -> list[Value]:
         code, loop, form = self.code, self.loop, self.form
         vectors, width = len(starts) // len(self.pixels), self._vector_elements
         across = self.tiling.fold * loop.columns.stride * loop.x.shape[3]
@@ -169,7 +186,7 @@ class TileProduct:
                     inputs[offset] = self._broadcast(x + offset)
                 for vector in range(vectors):
                     if (at := member * pitch + vector * width) not in loaded:
-                        loaded[at] = weights.load_here(at, width).astype(form.weight_type)
+                        loaded[at] = part(weights.load_here(at, width).astype(form.weight_type))
                     ways = sums[pixel * vectors + vector]
                     total = ways[member % len(ways)]
                     total.value = self._added(total.value, inputs[offset], loaded[at])
