@@ -1,5 +1,7 @@
 """The proof that a cheaper output stage equals the reference."""
 
+import tracemalloc
+
 import numpy as np
 import pytest
 
@@ -91,6 +93,18 @@ def test_one_multiply_add_gives_the_reference_for_every_sum(rounding, low):
         lifted = np.where(lifted < pivot, lifted + further, lifted)
     results = np.rint(lifted.view(np.float32) * np.float64(slope) + addend) - x86.MIDDLE
     assert np.array_equal(results.clip(low, 127), stage.formula(SUMS, *stage.tables))
+
+
+@pytest.mark.parametrize("form", [x86.one_fma, one_lane.shifted_high_word])
+def test_a_vocabulary_of_channels_is_proved_in_little_memory(form):
+    few, many = (stage_of("float64", factors=np.tile(FACTORS, count)) for count in (1, 401))
+    tracemalloc.start()
+    tables = form(job_of(many, 70_000)).tables
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 << 20
+    for table, expected in zip(tables, form(job_of(few, 70_000)).tables, strict=True):
+        assert np.array_equal(table, np.tile(expected, 401))
 
 
 def test_the_moved_form_passes_on_usual_factors_if_rectified():

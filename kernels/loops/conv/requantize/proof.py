@@ -1,6 +1,6 @@
 """The proof that a cheaper rescaling equals the reference one, which every form must pass."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,6 +11,9 @@ from microinterp.schema import Array
 
 _NUDGES = (0, 1, -1, 2, -2, 4, -4, 8, -8)
 _LOWEST, _HIGHEST = 2 - (1 << 31), (1 << 31) - 2
+
+CHANNELS_AT_ONCE = 128
+"""The steps of so many channels stay in the cache."""
 
 
 class Line(NamedTuple):
@@ -73,23 +76,33 @@ def prove(
     return holds
 
 
+def parts_of(stage: Rescale) -> Iterator[slice]:
+    """Its factors, a few at a time."""
+    starts = range(0, len(stage.factors), CHANNELS_AT_ONCE)
+    return (slice(start, start + CHANNELS_AT_ONCE) for start in starts)
+
+
 def proved_fraction(
     stage: Rescale, left: Array, right: Array, bound: int, bits: int
 ) -> Array | None:
     """Fractions of 2^bits with which one rounding in integers steps exactly where float64 does."""
     nearest = np.floor(np.ldexp(stage.factors, bits + right - left)).astype(np.int64) + 1
-    fractions, todo = nearest.copy(), np.arange(len(nearest))
+    fractions, channels = nearest.copy(), np.arange(len(nearest))
 
     def candidate(sums: Array) -> Operand:
         high = sums * fractions[todo] >> bits - left[todo]
         return high + (1 << right[todo] - 1) >> right[todo]
 
-    for nudge in _NUDGES:
-        fractions[todo] = np.clip(nearest[todo] + nudge, 1 << bits - 1, (1 << bits) - 1)
-        todo = todo[~prove(stage.narrowed(todo), candidate, -bound, bound)]
-        if not todo.size:
-            return np.asarray(fractions)
-    return None
+    for part in parts_of(stage):
+        todo = channels[part]
+        for nudge in _NUDGES:
+            fractions[todo] = np.clip(nearest[todo] + nudge, 1 << bits - 1, (1 << bits) - 1)
+            todo = todo[~prove(stage.narrowed(todo), candidate, -bound, bound)]
+            if not todo.size:
+                break
+        else:
+            return None
+    return np.asarray(fractions)
 
 
 def thresholds(stage: Rescale, levels: Array) -> tuple[Array, Array]:

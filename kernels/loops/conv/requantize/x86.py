@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from microinterp.kernels.codegen import Operand, Value, overloaded
-from microinterp.kernels.loops.conv.requantize.proof import Line, prove, thresholds
+from microinterp.kernels.loops.conv.requantize.proof import Line, parts_of, prove, thresholds
 from microinterp.kernels.loops.conv.requantize.reference import Rescale
 from microinterp.kernels.loops.conv.requantize.requantizer import Requantizer, Rescaling
 from microinterp.kernels.numerics.rounding import clamp
@@ -45,13 +45,9 @@ def one_fma(job: Rescaling) -> Requantizer | None:
     ranges = [(low, high)]
     if not stage.is_rectified:
         ranges = [(np.clip(0, low, high), high), (low, np.clip(-1, low, high))]
-    if (found := _search(stage, ranges)) is None:
+    if (found := _proved(stage, ranges)) is None:
         return None
-    slope, sides = found
-    pairs = zip(sides, ranges, strict=True)
-    reach = max(_proved_reach(stage, slope, side, *ends) for side, ends in pairs)
-    if reach >= 1 << 22:
-        return None
+    slope, sides, reach = found
     lift, *lifts_below = (side.lift.astype(np.int64) for side in sides)
     addends = [side.addend + stage.zero_point for side in sides]
     tables = [table.astype(np.float32) for table in (slope, *addends)]
@@ -76,6 +72,25 @@ def _multiply_add(x: Operand, slope: Value, addend: Operand, *below: Value) -> V
         x = np.where(is_negative, x + further, x)
         addend = np.where(is_negative, other_addend, addend)
     return overloaded("fma", x.view(np.float32), slope, addend).view(np.int32)
+
+
+def _proved(
+    stage: Rescale, ranges: list[tuple[Array, Array]]
+) -> tuple[Array, list[FmaTerms], float] | None:
+    """Each channel's slope, its terms for each range, and the largest magnitude of a result."""
+    slopes, terms, reach = [], [], 0.0
+    for part in parts_of(stage):
+        few, own = stage.narrowed(part), [(low[part], high[part]) for low, high in ranges]
+        if (found := _search(few, own)) is None:
+            return None
+        slope, sides = found
+        for side, ends in zip(sides, own, strict=True):
+            reach = max(reach, _proved_reach(few, slope, side, *ends))
+        if reach >= 1 << 22:
+            return None
+        slopes.append(slope)
+        terms.append(sides)
+    return np.concatenate(slopes), [FmaTerms(*side) for side in np.concatenate(terms, -1)], reach
 
 
 def _proved_reach(stage: Rescale, slope: Array, side: FmaTerms, low: Array, high: Array) -> float:
